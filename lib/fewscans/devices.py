@@ -1,5 +1,9 @@
 """Where tensors live, and in which precision networks run there."""
 
+import ctypes
+import platform
+from functools import cache
+
 import psutil
 import torch
 
@@ -24,3 +28,13 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 def free_bytes(device: torch.device) -> int:
     """Memory that a new tensor on the device could use."""
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse large freed buffers. By default it returns them, and each step pays the page faults again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX in malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, 2**31 - 1)

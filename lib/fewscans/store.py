@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -74,3 +75,9 @@ class Store:
     def fetch(self, name: str, key: Any, compute: Callable[[], Mapping[str, torch.Tensor]]) -> Tensors:
         """Load, or else compute and save."""
         return self.load(name, key) or self.save(name, key, compute())
+
+
+@cache
+def open_store(folder: Path) -> Store:
+    """The folder's one store in this process, so that each reuse is announced once."""
+    return Store(folder)
