@@ -1,0 +1,59 @@
+"""The triplet loss of Schroff et al. (2015), which is equation 2 of Kampel et al. (2024)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from fewscans.errors import InputError, nearest_hint
+
+Mining = Literal["semihard", "all"]
+COLLAPSED_SPREAD = 1e-3  # mean squared distance; unit vectors that are spread out have about 2
+
+
+def squared_distances(embeddings: Tensor) -> Tensor:
+    """‖a − b‖² = 2 − 2·a·b for unit vectors. No square root is taken, so equal embeddings have a finite gradient."""
+    return 2 - 2 * embeddings @ embeddings.mT
+
+
+def mine(gap: Tensor, margin: float, mining: Mining) -> Tensor:
+    """Which triplets count, given gap = d(anchor, negative) − d(anchor, positive).
+
+    Easy ones (gap ≥ margin) never do. Semi-hard mining also drops the hard ones (gap ≤ 0).
+    """
+    if mining not in ("semihard", "all"):
+        raise InputError(f"There is no mining '{mining}'. {nearest_hint(mining, ['semihard', 'all'])}")
+    return (gap < margin) & (gap > 0) if mining == "semihard" else gap < margin
+
+
+def triplet_loss(embeddings: Tensor, person: Tensor, margin: float, mining: Mining = "semihard") -> Tensor:
+    """The mean of d(a, p) − d(a, n) + margin over the mined triplets of [batch, features] unit vectors."""
+    distances = squared_distances(embeddings)
+    same = person[:, None] == person
+    anchors, positives = (same & ~torch.eye(len(person), dtype=torch.bool, device=same.device)).nonzero().T
+    gap = distances[anchors] - distances[anchors, positives, None]  # [pairs, candidate negatives]
+    mined = mine(gap, margin, mining) & ~same[anchors]
+    return (margin - gap)[mined].sum() / mined.sum().clamp_min(1)
+
+
+def paired_triplet_loss(embeddings: Tensor, margin: float, mining: Mining = "semihard") -> Tensor:
+    """`triplet_loss` for each of [networks, 2·people, features], where rows i and i + people are one person.
+
+    No shape depends on the data, so a device never waits for the host.
+    """
+    people = embeddings.shape[1] // 2
+    distances = squared_distances(embeddings)
+    gap = distances - distances.diagonal(people, 1, 2).repeat(1, 2)[..., None]
+    negatives = ~torch.eye(people, dtype=torch.bool, device=gap.device).repeat(2, 2)
+    mined = (mine(gap, margin, mining) & negatives).to(gap.dtype)
+    return ((margin - gap) * mined).sum((1, 2)) / mined.sum((1, 2)).clamp_min(1)
+
+
+def refuse_collapse(embeddings: Tensor) -> None:
+    """Embeddings on one point leave no semi-hard triplet. Their loss of 0 must not pass for success."""
+    spread = float(squared_distances(embeddings).mean())
+    if not spread > COLLAPSED_SPREAD:  # NaN fails too
+        raise InputError(
+            f"Training collapsed: all runs get one embedding, or none (mean squared distance {spread:.1g}). "
+            "Lower `learning_rate`."
+        )

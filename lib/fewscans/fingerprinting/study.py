@@ -1,0 +1,124 @@
+"""Score methods and networks on splits, into tidy tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fewscans.devices import pick_device
+from fewscans.fingerprinting.baselines import Matcher, Method
+from fewscans.fingerprinting.cohort import Cohort
+from fewscans.fingerprinting.losses import refuse_collapse
+from fewscans.fingerprinting.recipes import RECIPES
+from fewscans.fingerprinting.scoring import Trials, run_trials
+from fewscans.fingerprinting.settings import Settings
+from fewscans.fingerprinting.splits import Split
+from fewscans.fingerprinting.stacked import train_networks
+from fewscans.fingerprinting.training import Job
+from fewscans.progress import progress
+from fewscans.store import open_store
+
+TRAINING_VERSION = 1  # raise it when a job's result changes, so that stored ones are not reused
+Row = dict[str, object]
+
+
+def make_jobs(method: str, splits: Sequence[Split], segment_s: float | None, settings: Settings) -> list[Job]:
+    """A job for each split, with the method's recipe and a seed of its own."""
+    changes = settings.model_dump(include={"epochs", "learning_rate", "margin", "mining"}, exclude_none=True)
+    jobs = []
+    for split in splits:
+        seed = int(np.random.default_rng([settings.seed, split.fold, split.repeat]).integers(2**31))
+        jobs.append(Job(method, replace(RECIPES[method, split.scheme], **changes), split, segment_s, seed))
+    return jobs
+
+
+def tidy(cohort: Cohort, method: str, split: Split, metrics: Mapping[str, float], **conditions: object) -> list[Row]:
+    """One row per metric. Conditions that do not apply stay empty."""
+    trained, tested = (len(cohort.person[runs].unique()) for runs in (split.train, split.test))
+    common = {"data": cohort.name, "method": method, "scheme": split.scheme, "fold": split.fold, "repeat": split.repeat}
+    common |= {"train_people": trained, "gallery": tested, "segment_s": None, "probe_s": None, **conditions}
+    return [{**common, "metric": metric, "value": value} for metric, value in metrics.items()]
+
+
+def _table(rows: list[Row]) -> pd.DataFrame:
+    return pd.DataFrame(rows).astype({"segment_s": float, "probe_s": float})
+
+
+def _rows(
+    cohort: Cohort, method: str, split: Split, trials: Trials, galleries: Sequence[int], **conditions: object
+) -> list[Row]:
+    rows = tidy(cohort, method, split, trials.metrics(), **conditions)
+    for size in galleries:
+        if size < trials.gallery:
+            rows += tidy(cohort, method, split, {"accuracy": trials.accuracy(size)}, gallery=size, **conditions)
+    return rows
+
+
+def score_matcher(
+    cohort: Cohort,
+    method: str,
+    matcher: Matcher,
+    split: Split,
+    probes_s: Sequence[float | None] = (None,),
+    galleries: Sequence[int] = (),
+) -> pd.DataFrame:
+    """Every metric at each probe length (None for whole runs), and the accuracy in smaller galleries too."""
+    trials = {probe_s: run_trials(matcher, cohort, split, probe_s) for probe_s in probes_s}
+    return _table([row for s in trials for row in _rows(cohort, method, split, trials[s], galleries, probe_s=s)])
+
+
+def score_methods(
+    cohort: Cohort,
+    methods: Mapping[str, Method],
+    splits: Sequence[Split],
+    probes_s: Sequence[float | None] = (None,),
+    galleries: Sequence[int] = (),
+) -> pd.DataFrame:
+    """`score_matcher` for each method on each split, once it is fitted to that split's training runs."""
+    tables = [
+        score_matcher(cohort, name, methods[name](cohort.select(split.train)), split, probes_s, galleries)
+        for name, split in progress([(name, split) for name in methods for split in splits], "Matching")
+    ]
+    return pd.concat(tables, ignore_index=True)
+
+
+def score_networks(
+    cohort: Cohort, jobs: Sequence[Job], settings: Settings, galleries: Sequence[int] = ()
+) -> pd.DataFrame:
+    """Train each job, and score it on whole test runs. Scores are stored as they come, so a sweep resumes."""
+    store = open_store(settings.cache)
+
+    def key(job: Job) -> object:
+        volumes = cohort.volumes(job.segment_s)
+        return TRAINING_VERSION, cohort.checksum, job.recipe, job.split, volumes, job.seed
+
+    def rows(job: Job, stored: Mapping[str, torch.Tensor]) -> list[Row]:
+        return _rows(cohort, job.method, job.split, Trials(**stored), galleries, segment_s=job.segment_s)
+
+    done = {job: rows(job, stored) for job in jobs if (stored := store.load("fingerprint", key(job)))}
+    missing = [job for job in jobs if job not in done]
+    trained = train_networks(cohort, missing, pick_device(settings.device))
+    for job, network in progress(trained, "Training networks", len(missing)):
+        refuse_collapse(torch.nn.functional.normalize(network.embed(cohort.select(job.split.train[:32]))))
+        done[job] = rows(job, store.save("fingerprint", key(job), vars(run_trials(network, cohort, job.split))))
+    return _table([row for job in jobs for row in done[job]])
+
+
+def full_gallery(results: pd.DataFrame) -> pd.DataFrame:
+    """The rows in which all of a split's test people are in the gallery."""
+    largest = results.groupby(["scheme", "fold", "repeat"])["gallery"].transform("max")
+    return results[results["gallery"] == largest]
+
+
+def summarise(results: pd.DataFrame, by: Sequence[str], metrics: Sequence[str] = ("accuracy",)) -> pd.DataFrame:
+    """Mean ± SD over folds and repeats, in percent."""
+
+    def describe(values: pd.Series) -> str:
+        return f"{100 * values.mean():.1f}" + (f" ± {100 * values.std():.1f}" if len(values) > 1 else "")
+
+    chosen = results[results["metric"].isin(metrics)]
+    labels = {name: chosen[name].map("{:g}".format).replace("nan", "whole") for name in by if name.endswith("_s")}
+    groups = chosen.assign(**labels).groupby([*by, "metric"], sort=False)["value"]
+    return groups.agg(describe).unstack("metric", sort=False)[list(metrics)].add_suffix(" (%)")

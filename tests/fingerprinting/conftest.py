@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import torch
+
+from fewscans.fingerprinting.cohort import Cohort
+from fewscans.fingerprinting.series import band_pass
+from fewscans.fingerprinting.settings import Settings
+from fewscans.fingerprinting.simulate import TR_S, simulate_person
+
+
+def make_cohort(people=12, regions=12, volumes=200, ragged=False):
+    """Simulated people. A ragged cohort has two to four runs a person, of several lengths."""
+    series, person = [], []
+    for index in range(people):
+        runs = simulate_person(np.random.default_rng(index), regions, volumes)
+        for number, run in enumerate(runs[: 2 + index % 3] if ragged else runs):
+            series.append(torch.from_numpy(run[: volumes - 30 * ((index + number) % 3) if ragged else volumes]))
+            person.append(index)
+    names = [f"{index:03}" for index in range(people)]
+    return band_pass(Cohort("test", series, torch.tensor(person), names, range(regions), TR_S))
+
+
+@pytest.fixture(scope="session")
+def cohort():
+    return make_cohort()
+
+
+@pytest.fixture(scope="session")
+def ragged():
+    return make_cohort(ragged=True)
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(size="smoke", out=tmp_path / "out", device="cpu")
