@@ -1,0 +1,104 @@
+"""The one training loop of all 3-D stages."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Literal
+
+import torch
+from torch import nn
+
+from fewscans.dementia.augment import Augmentation
+from fewscans.dementia.batches import batches
+from fewscans.dementia.lars import LARS
+from fewscans.dementia.scans import Scans
+from fewscans.devices import keep_freed_memory, mixed_precision
+from fewscans.errors import InputError
+from fewscans.progress import progress
+from fewscans.store import Tensors
+
+CHECK_LOSS_EVERY = 50  # steps; each check waits for the device
+COMPILE_FROM_STEPS = 5000  # shorter runs would not win the compile time back
+
+
+@dataclass(frozen=True)
+class Schedule:
+    optimiser: Literal["lars", "adamw"]
+    steps: int
+    batch: int
+    lr: float
+    weight_decay: float
+    warm_up_share: float
+    final_lr: float
+    augmentation: Augmentation
+    bias_lr_share: float = 1.0  # LARS only
+
+    def rate(self, step: int) -> float:
+        """A linear warm-up, then half a cosine down to `final_lr`."""
+        warm_up = round(self.warm_up_share * self.steps)
+        if step < warm_up:
+            return self.lr * (step + 1) / warm_up
+        cosine = (1 + math.cos(math.pi * (step - warm_up) / max(1, self.steps - warm_up - 1))) / 2
+        final = min(self.final_lr, self.lr)
+        return final + (self.lr - final) * cosine
+
+
+class Objective(nn.Module):
+    """Networks and their loss. `forward(views, rows)` returns named terms, of which "loss" is minimised."""
+
+    views = 1
+
+    def optimisers(self, schedule: Schedule) -> list[torch.optim.Optimizer]:
+        """The first follows the schedule; any others keep their own rate."""
+        return [make_optimiser([p for p in self.parameters() if p.requires_grad], schedule)]
+
+
+def make_optimiser(parameters: list[nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
+    if schedule.optimiser == "lars":
+        return LARS(parameters, schedule.lr, schedule.weight_decay, schedule.bias_lr_share)
+    return torch.optim.AdamW(parameters, schedule.lr, weight_decay=schedule.weight_decay, fused=True)
+
+
+def place(module: nn.Module, device: torch.device) -> None:
+    """Move to the device, channels-last except on MPS, which lacks that layout in 3-D."""
+    module.to(device)
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv3d) and device.type != "mps":
+            layer.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+
+def train(
+    objective: Objective,
+    scans: Scans,
+    schedule: Schedule,
+    seed: int,
+    device: torch.device,
+    label: str = "Training",
+    after_step: Callable[[int], None] | None = None,
+) -> Tensors:
+    """Train in place, and return each loss term at every step."""
+    keep_freed_memory()
+    place(objective, device)
+    optimisers = objective.optimisers(schedule)
+    compiles = device.type == "cuda" and schedule.steps >= COMPILE_FROM_STEPS and find_spec("triton")
+    forward = torch.compile(objective, mode="reduce-overhead") if compiles else objective
+    stream = batches(scans, schedule.augmentation, objective.views, schedule.batch, range(schedule.steps), seed, device)
+    history: Tensors = {}
+    objective.train()
+    for step, (views, rows) in enumerate(progress(stream, label, schedule.steps)):
+        optimisers[0].param_groups[0]["lr"] = schedule.rate(step)
+        with mixed_precision(device):
+            terms = forward(views, rows)
+        terms["loss"].backward()
+        for optimiser in optimisers:
+            optimiser.step()
+            optimiser.zero_grad()
+        history = history or {name: torch.zeros(schedule.steps, device=device) for name in terms}
+        for name, value in terms.items():
+            history[name][step] = value.detach()
+        if (step % CHECK_LOSS_EVERY == 0 or step == schedule.steps - 1) and not history["loss"].isfinite().all():
+            raise InputError(f"{label}: the loss is not finite by step {step + 1}. Lower this stage's learning rate.")
+        if after_step:
+            after_step(step + 1)
+    return history

@@ -1,0 +1,63 @@
+"""A trained network, with its classes, its loss curves and whom it learned from."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from fewscans.dementia.network import Classifier, Encoder
+from fewscans.dementia.scans import Scans
+from fewscans.devices import mixed_precision
+
+INFERENCE_BATCH = 64
+
+
+class Predictor(Protocol):
+    """What can be scored: a network, a baseline or an ensemble."""
+
+    @property
+    def classes(self) -> list[str]: ...
+
+    @property
+    def people(self) -> frozenset[str]:
+        """Everyone whose scans were used to fit or select it, in any stage."""
+
+    def predict_proba(self, scans: Scans) -> np.ndarray:
+        """(scans, classes) probabilities."""
+
+
+@torch.no_grad()
+def infer(network: nn.Module, scans: Scans) -> torch.Tensor:
+    """The network's outputs in evaluation mode, on the CPU in float32."""
+    device, was_training = next(network.parameters()).device, network.training
+    network.eval()
+    outputs = []
+    for start in range(0, len(scans), INFERENCE_BATCH):
+        volumes = scans.half_volumes(slice(start, start + INFERENCE_BATCH)).to(device).float()
+        with mixed_precision(device):
+            outputs.append(network(volumes).float())
+    network.train(was_training)
+    return torch.cat(outputs).cpu()
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Encoder | Classifier  # an encoder alone after self-supervision
+    classes: list[str]
+    people: frozenset[str]
+    history: pd.DataFrame  # one row per step
+    key: str  # names everything that went into it
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.network.encoder if isinstance(self.network, Classifier) else self.network
+
+    def features(self, scans: Scans) -> np.ndarray:
+        """(scans, features): the latent vectors."""
+        return infer(self.encoder, scans).numpy()
+
+    def predict_proba(self, scans: Scans) -> np.ndarray:
+        return infer(self.network, scans).softmax(1).numpy()

@@ -1,0 +1,1 @@
+"""What the training loop can minimise: one file per objective, with its loss and the networks that feed it."""

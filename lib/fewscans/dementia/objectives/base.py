@@ -1,0 +1,41 @@
+"""What the self-supervised objectives share."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import nn
+
+from fewscans.dementia.loop import Objective
+from fewscans.dementia.network import Encoder
+
+Result = TypeVar("Result")
+
+
+def in_float32(loss: Callable[..., Result]) -> Callable[..., Result]:
+    """Run a loss of two tensors outside mixed precision: its sums overflow in 16 bits."""
+
+    @wraps(loss)
+    def exact(a: torch.Tensor, b: torch.Tensor, *args: Any, **kwargs: Any) -> Result:
+        with torch.autocast("cuda" if a.is_cuda else "cpu", enabled=False):
+            dtype = torch.promote_types(a.dtype, torch.float32)
+            return loss(a.to(dtype), b.to(dtype), *args, **kwargs)
+
+    return exact
+
+
+class TwoViews(Objective):
+    """An encoder and a projection head that see two augmented views of each scan."""
+
+    views = 2
+    LR: ClassVar[float]  # for LARS
+    SETTINGS: ClassVar[tuple[str, ...]] = ()  # the settings that the constructor takes after the encoder
+
+    def __init__(self, encoder: Encoder, head: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, head
+
+    def embed(self, views: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Each view passes alone, so that batch norm never mixes the two."""
+        return [self.head(self.encoder(view)) for view in views]

@@ -1,0 +1,57 @@
+"""Learning from labels, alone or with a teacher: L = λ₂ KL + (1 − λ₂) cross-entropy."""
+
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+
+from fewscans.dementia.loop import Objective
+from fewscans.dementia.network import Classifier, Encoder
+from fewscans.dementia.objectives.base import in_float32
+from fewscans.store import Tensors
+
+
+@in_float32
+def distillation_loss(student: torch.Tensor, teacher: torch.Tensor, temperature: float) -> torch.Tensor:
+    """T² KL(teacher ‖ student) between softmaxes over the features, averaged over the batch."""
+    log_student, log_teacher = ((features / temperature).log_softmax(1) for features in (student, teacher))
+    return temperature**2 * F.kl_div(log_student, log_teacher, reduction="batchmean", log_target=True)
+
+
+class Supervised(Objective):
+    """Cross-entropy on `labels`, one class index per scan."""
+
+    labels: torch.Tensor
+
+    def __init__(self, classifier: Classifier, labels: torch.Tensor) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.register_buffer("labels", labels, persistent=False)
+
+    def cross_entropy(self, features: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        return F.cross_entropy(self.classifier.head(features).float(), self.labels[rows])
+
+    def forward(self, views: list[torch.Tensor], rows: torch.Tensor) -> Tensors:
+        return {"loss": self.cross_entropy(self.classifier.encoder(views[0]), rows)}
+
+
+class SelfDistillation(Supervised):
+    def __init__(
+        self, student: Classifier, labels: torch.Tensor, teacher: Encoder, kl_weight: float, temperature: float
+    ) -> None:
+        super().__init__(student, labels)
+        self.teacher = teacher.requires_grad_(False).eval()
+        self.kl_weight, self.temperature = kl_weight, temperature
+
+    def train(self, mode: bool = True) -> Self:
+        """The teacher stays in evaluation mode: no dropout, and its norm statistics do not drift."""
+        super().train(mode)
+        self.teacher.eval()
+        return self
+
+    def forward(self, views: list[torch.Tensor], rows: torch.Tensor) -> Tensors:
+        features = self.classifier.encoder(views[0])
+        kl = distillation_loss(features, self.teacher(views[0]), self.temperature)
+        cross_entropy = self.cross_entropy(features, rows)
+        loss = self.kl_weight * kl + (1 - self.kl_weight) * cross_entropy
+        return {"loss": loss, "kl": kl, "cross_entropy": cross_entropy}

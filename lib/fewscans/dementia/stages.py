@@ -1,0 +1,130 @@
+"""The stages of Triplet Training. Each trains once, and is reused while its settings, data and start match."""
+
+from copy import deepcopy
+from importlib import import_module
+from typing import Any
+
+import pandas as pd
+import torch
+import torch.nn.functional as F
+
+from fewscans.dementia.augment import SELF_SUPERVISED, SUPERVISED
+from fewscans.dementia.fast import FastEncoder
+from fewscans.dementia.loop import Objective, Schedule, place, train
+from fewscans.dementia.model import Model, infer
+from fewscans.dementia.network import Classifier, Encoder
+from fewscans.dementia.objectives.supervised import SelfDistillation, Supervised
+from fewscans.dementia.scans import Scans
+from fewscans.dementia.settings import Settings
+from fewscans.devices import pick_device
+from fewscans.store import Tensors, digest, open_store
+
+PRETRAINING_DECAY, TARGET_DECAY = 1.5e-6, 1e-5
+
+
+class KeepBest:
+    """Early stopping: remember the weights with the best validation balanced accuracy; the lower loss breaks ties."""
+
+    def __init__(self, classifier: Classifier, validation: Scans, labels: torch.Tensor, steps: int, every: int) -> None:
+        self.classifier, self.validation, self.labels, self.every = classifier, validation, labels, every
+        self.accuracies = torch.full((steps,), torch.nan)
+        self.best = (-1.0, 0.0)
+        self.weights = deepcopy(classifier.state_dict())
+
+    def __call__(self, step: int) -> None:
+        if step % self.every and step < len(self.accuracies):
+            return
+        logits = infer(self.classifier, self.validation)
+        hits = (logits.argmax(1) == self.labels).float()
+        accuracy = float((self.labels.bincount(hits) / self.labels.bincount()).nanmean())
+        self.accuracies[step - 1] = accuracy
+        if (score := (accuracy, -float(F.cross_entropy(logits, self.labels)))) > self.best:
+            self.best, self.weights = score, deepcopy(self.classifier.state_dict())
+
+
+def _stage(
+    name: str,
+    network: Encoder | Classifier,
+    objective: Objective,
+    scans: Scans,
+    schedule: Schedule,
+    settings: Settings,
+    options: Any,
+    start: Model | None = None,
+    validation: Scans | None = None,
+) -> Model:
+    """Train `objective`, which holds `network`, unless the store has the result. `options` is what else shaped it."""
+    device = pick_device(settings.device)
+    key = [settings.seed, settings.channels, settings.block_dropout, scans.key, schedule, options, start and start.key]
+    keep_best = None
+    if validation and isinstance(network, Classifier):
+        key += [validation.key, settings.validate_every]
+        labels = validation.class_indices(scans.classes)
+        keep_best = KeepBest(network, validation, labels, schedule.steps, settings.validate_every)
+
+    def compute() -> Tensors:
+        history = train(objective, scans, schedule, settings.seed, device, name.capitalize(), keep_best)
+        if keep_best:
+            history["validation_balanced_accuracy"] = keep_best.accuracies
+        weights = keep_best.weights if keep_best else network.state_dict()
+        return {**weights, **{f"history.{term}": values for term, values in history.items()}}
+
+    stored = open_store(settings.cache).fetch(name, key, compute)
+    history = {
+        part.removeprefix("history."): stored.pop(part) for part in sorted(stored) if part.startswith("history.")
+    }
+    network.load_state_dict(stored)
+    place(network.eval(), device)
+    people = scans.people.union(*(part.people for part in (start, validation) if part))
+    curves = pd.DataFrame(history, index=pd.RangeIndex(1, schedule.steps + 1, name="step"))
+    return Model(network, scans.classes if isinstance(network, Classifier) else [], people, curves, digest([name, key]))
+
+
+def _new_encoder(settings: Settings) -> Encoder:
+    """Also restarts PyTorch's generator, so that a stage's result does not depend on what ran before it."""
+    torch.manual_seed(settings.seed)
+    return FastEncoder(settings.channels, settings.block_dropout)
+
+
+def _new_classifier(scans: Scans, settings: Settings, dropout: float, start: Model | None = None) -> Classifier:
+    """Random weights, or `start`'s encoder and, if it knows the same classes, its head."""
+    classifier = Classifier(_new_encoder(settings), len(scans.classes), dropout)
+    if start and start.classes == scans.classes:
+        classifier.load_state_dict(start.network.state_dict())
+    elif start:
+        classifier.encoder.load_state_dict(start.encoder.state_dict())
+    return classifier
+
+
+def pretrain(unlabeled: Scans, settings: Settings) -> Model:
+    """Stage 1: learn features without labels, with `settings.objective`."""
+    kind = import_module(f"fewscans.dementia.objectives.{settings.objective}").OBJECTIVE
+    encoder, options = _new_encoder(settings), [getattr(settings, name) for name in kind.SETTINGS]
+    steps, batch, lr = settings.pretrain_steps, settings.pretrain_batch, settings.pretrain_lr or kind.LR
+    schedule = Schedule("lars", steps, batch, lr, PRETRAINING_DECAY, 0.1, 5e-4, SELF_SUPERVISED, settings.bias_lr_share)
+    objective = kind(encoder, *options)
+    return _stage("pre-training", encoder, objective, unlabeled, schedule, settings, [settings.objective, options])
+
+
+def distil(related: Scans, teacher: Model | None, settings: Settings) -> Model:
+    """Stage 2: a random student learns the related labels and the teacher's features; with no teacher, labels alone."""
+    student, labels = _new_classifier(related, settings, dropout=0.5), related.class_indices(related.classes)
+    steps, batch = settings.distil_steps, settings.distil_batch
+    schedule = Schedule("adamw", steps, batch, settings.distil_lr, PRETRAINING_DECAY, 0.05, 1e-5, SUPERVISED)
+    if teacher is None or settings.kl_weight == 0:
+        return _stage(
+            "supervised pre-training", student, Supervised(student, labels), related, schedule, settings, None
+        )
+    options = settings.kl_weight, settings.temperature
+    objective = SelfDistillation(student, labels, deepcopy(teacher.encoder), *options)
+    return _stage("self-distillation", student, objective, related, schedule, settings, options, teacher)
+
+
+def finetune(train: Scans, validation: Scans, start: Model | None, settings: Settings) -> Model:
+    """Stage 3: fit the target labels, with early stopping. With no `start`, this is training from scratch."""
+    name, lr, dropout = ("fine-tuning", settings.finetune_lr, 0.1) if start else ("scratch", settings.scratch_lr, 0.5)
+    classifier = _new_classifier(train, settings, dropout, start)
+    objective = Supervised(classifier, train.class_indices(train.classes))
+    steps, batch = settings.finetune_steps, settings.finetune_batch
+    schedule = Schedule("adamw", steps, batch, lr, TARGET_DECAY, 0.06, 1e-5, SUPERVISED)
+    return _stage(name, classifier, objective, train, schedule, settings, None, start, validation)

@@ -1,0 +1,20 @@
+"""Lay feature vectors out in a plane."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+FEWEST_UMAP_POINTS = 8
+
+
+def umap_points(embeddings: ArrayLike, seed: int = 0, start: np.ndarray | None = None) -> np.ndarray | None:
+    """(points, 2) with UMAP's defaults, as in both papers. `start` is an earlier layout to move on from."""
+    values = np.asarray(embeddings)
+    if len(values) < FEWEST_UMAP_POINTS:
+        print(f"UMAP needs at least {FEWEST_UMAP_POINTS} points to mean anything, and there are {len(values)}.")
+        return None
+    with warnings.catch_warnings(category=ImportWarning, action="ignore"):  # about its optional TensorFlow part
+        from umap import UMAP
+    init = "pca" if start is None else start
+    return UMAP(min(15, len(values) - 1), init=init, random_state=seed, n_jobs=1).fit_transform(values)
