@@ -21,7 +21,7 @@ from fewscans.fingerprinting.study import make_jobs
 from fewscans.fingerprinting.training import Job
 
 SEGMENT_S = 90
-CPU_STEPS = 15  # of the lessons' 100, on both sides. Fewer steps count our fixed costs more heavily.
+CPU_STEPS = 30  # of the lessons' 100, on both sides. Fewer steps count our fixed costs more heavily.
 
 
 def simulated(people: int = 138, regions: int = 39) -> Cohort:

@@ -32,4 +32,4 @@ def ragged():
 
 @pytest.fixture
 def settings(tmp_path):
-    return Settings(size="smoke", out=tmp_path / "out", device="cpu")
+    return Settings(size="smoke", out=tmp_path / "out", device="cpu", epochs=3)

@@ -54,13 +54,11 @@ def test_lessons_11_and_12_run_on_real_data(settings, tmp_path):
     baselines = accuracy(pd.read_csv(tmp_path / "results" / "11_correlation_baselines.csv"), "method")
     assert baselines["pearson"] == pytest.approx(0.792, abs=0.015)
     assert baselines["tangent"] >= 0.98
-    networks = accuracy(pd.read_csv(tmp_path / "results" / "12_fingerprint_networks.csv"), "method")
-    assert networks["cross_entropy"] > 0.1  # three steps; chance is 0.01
-
-
-def test_cross_entropy_with_segments(filtered, settings):
-    jobs = make_jobs("cross_entropy", leave_runs_out(filtered), 90, settings)
-    assert accuracy(score_networks(filtered, jobs, settings), "method")["cross_entropy"] >= 0.96
+    networks = accuracy(
+        pd.read_csv(tmp_path / "results" / "12_fingerprint_networks.csv").query("scheme == 'lro'"), "method"
+    )
+    assert networks["cross_entropy"] >= 0.96
+    assert networks["cross_entropy"] > networks["cross_entropy_uncropped"]
 
 
 def test_cross_entropy_on_held_out_people_alone(filtered, settings):

@@ -80,6 +80,7 @@ def saved(function, *arrays, **named):
         ("a.csv", b"a,b,c\n", "no table of numbers"),
         ("a.csv", b"a,b,c\n1,2,3\n4,5\n7,8,9\n", "line 3 has 2 cells"),
         ("a.csv", b"a,b,c\n1,2,3\n4,oops,6\n7,8,9\n", "line 3 holds 'oops'"),
+        ("a.csv", b"#DIV/0!,2,3\n4,5,6\n7,8,9\n1,2,3\n", "line 1 holds '#DIV/0!'"),
         ("a.npy", b"not an array", "damaged"),
         ("a.npy", saved(np.save, np.ones((60, 5)))[:300], "damaged"),
         ("a.npy", saved(np.save, np.array([{}])), "damaged"),
@@ -89,7 +90,7 @@ def saved(function, *arrays, **named):
         ("a.npz", saved(np.save, np.ones((60, 5))), "damaged"),
         ("a.docx", b"", "not read"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_unreadable_series_name_the_cause(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

@@ -19,6 +19,7 @@ from fewscans.fingerprinting.runs import list_runs
 from fewscans.fingerprinting.series import read_series
 from fewscans.fingerprinting.simulate import simulate_bold, simulate_person, simulated_atlas, simulated_coordinates
 from fewscans.fingerprinting.sources import load_cohort, region_coordinates
+from fewscans.store import open_store
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +116,7 @@ def test_a_leipzig_tree_becomes_msdl_series(tmp_path, blobs, settings, monkeypat
     assert all(np.corrcoef(run[:, 5], series[:, 5])[0, 1] > 0.99 for run, series in zip(cohort.series, truth))
     notes = capsys.readouterr().out
     assert "without four runs: sub-010004" in notes and "TR of 1 s. The manifest's 1.4 s is used" in notes
+    open_store.cache_clear()  # as in a new process
     assert load_cohort(lemon).checksum == cohort.checksum and "Reusing" in capsys.readouterr().out
     assert region_coordinates(lemon, cohort).shape == (39, 3)
     with pytest.raises(InputError, match="ses-02"):

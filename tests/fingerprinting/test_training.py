@@ -20,6 +20,7 @@ from fewscans.fingerprinting.splits import leave_people_out, leave_runs_out
 from fewscans.fingerprinting.stacked import CPU, Stack, train_networks
 from fewscans.fingerprinting.study import make_jobs, score_networks
 from fewscans.fingerprinting.training import Job, build_network, draw_batches, train_alone
+from fewscans.store import open_store
 from tests.fingerprinting.conftest import make_cohort
 
 SMALL = [replace(recipe, epochs=4, widths=(33, 17), margin=0.5) for recipe in RECIPES.values()]
@@ -136,6 +137,7 @@ def test_an_interrupted_sweep_resumes_to_the_same_table(cohort, settings, tmp_pa
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(study, "train_networks", stop_after_two)
         score_networks(cohort, jobs, settings)
+    open_store.cache_clear()  # as in a new process
     pd.testing.assert_frame_equal(score_networks(cohort, jobs, settings), uninterrupted, check_exact=True)
     assert "Reusing" in capsys.readouterr().out
 
@@ -144,6 +146,7 @@ def test_a_changed_setting_seed_or_cohort_is_trained_anew(cohort, settings, caps
     changed_data = replace(cohort, series=[cohort.series[0].flip(1), *cohort.series[1:]])
     cases = [(cohort, {}), (cohort, {"epochs": 4}), (cohort, {"seed": 1}), (changed_data, {})]
     for version, change in cases:
+        open_store.cache_clear()
         score_networks(version, make_jobs("triplet", leave_runs_out(cohort)[:1], 90, settings.but(**change)), settings)
     assert "Reusing" not in capsys.readouterr().out
     assert len(list(settings.cache.iterdir())) == len(cases)

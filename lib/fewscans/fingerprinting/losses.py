@@ -39,14 +39,21 @@ def triplet_loss(embeddings: Tensor, person: Tensor, margin: float, mining: Mini
 def paired_triplet_loss(embeddings: Tensor, margin: float, mining: Mining = "semihard") -> Tensor:
     """`triplet_loss` for each of [networks, 2·people, features], where rows i and i + people are one person.
 
+    Once the triplets are mined, the loss is a weighted sum of dot products, so its gradient is one matrix product.
     No shape depends on the data, so a device never waits for the host.
     """
     people = embeddings.shape[1] // 2
-    distances = squared_distances(embeddings)
-    gap = distances - distances.diagonal(people, 1, 2).repeat(1, 2)[..., None]
-    negatives = ~torch.eye(people, dtype=torch.bool, device=gap.device).repeat(2, 2)
-    mined = (mine(gap, margin, mining) & negatives).to(gap.dtype)
-    return ((margin - gap) * mined).sum((1, 2)) / mined.sum((1, 2)).clamp_min(1)
+    with torch.no_grad():
+        gap = squared_distances(embeddings)
+        gap -= gap.diagonal(people, 1, 2).repeat(1, 2)[..., None]
+        negatives = ~torch.eye(people, dtype=torch.bool, device=gap.device).repeat(2, 2)
+        weights = (mine(gap, margin, mining) & negatives).to(gap.dtype)
+        weights /= weights.sum((1, 2), keepdim=True).clamp_min(1)
+        loss = margin * weights.sum((1, 2)) - (gap * weights).sum((1, 2))
+        for offset, triplets in zip((people, -people), weights.sum(2).chunk(2, dim=1)):
+            weights.diagonal(offset, 1, 2).sub_(triplets)  # each triplet also pulls in its positive
+        gradient = 2 * (embeddings.mT @ (weights + weights.mT)).mT
+    return loss + ((embeddings - embeddings.detach()) * gradient).sum((1, 2))  # adds 0, with that gradient
 
 
 def refuse_collapse(embeddings: Tensor) -> None:

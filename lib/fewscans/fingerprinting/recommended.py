@@ -49,7 +49,8 @@ class Views:
         matrices = torch.stack([second_moment(part) for part in white], 1)
         matrices /= matrices.diagonal(dim1=-2, dim2=-1).mean(-1).clamp_min(TINY)[..., None, None]
         identity = torch.eye(series.shape[-1])
-        precisions = torch.linalg.inv(matrices + SHRINKAGE * identity) * (1 - identity / 2)
+        precisions = torch.cholesky_inverse(torch.linalg.cholesky(matrices + SHRINKAGE * identity))
+        precisions *= 1 - identity / 2  # the diagonal is noisier than the edges
         own = z_score(white[0])
         memory = [(own[:, lag:] * own[:, :-lag]).mean(1) for lag in (1, 2, 3)]
         return torch.cat([upper_triangle(precisions, 0).flatten(1), *memory], 1)

@@ -1,6 +1,7 @@
 """Read ready-made region series, and filter them."""
 
 import csv
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from fewscans.fingerprinting.connectivity import z_score
 from fewscans.manifest import MISSING, read_text
 
 MIN_VOLUMES, MAX_VOLUMES, MAX_REGIONS = 50, 20_000, 1200
+COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")  # a spreadsheet's #DIV/0! is a bad cell, not a comment
 TEXT_SUFFIXES = (".tsv", ".csv", ".txt", ".1d")
 
 
@@ -46,18 +48,18 @@ def _counts_up(values: Sequence[float]) -> bool:
 
 def _read_table(path: Path) -> np.ndarray:
     """The numbers of a text table, without its title, headings, comments and row labels."""
-    rows = [(number, cells) for number, cells in _split_lines(read_text(path)) if not cells[0].startswith("#")]
+    rows = [(number, cells) for number, cells in _split_lines(read_text(path)) if not COMMENT.match(cells[0])]
     width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0] if rows else 0
+    named_rows = sum(_number(cells[0]) is None for _, cells in rows) > len(rows) / 2
     values: list[list[float | None]] = []
     for number, cells in rows:
-        parsed = [_number(cell) for cell in cells]
+        parsed = [_number(cell) for cell in cells[named_rows:]]
         if not values and not any(value is not None and np.isfinite(value) for value in parsed[1:]):
             continue  # a title or headings
         if len(cells) != width:
             raise InputError(f"line {number} has {len(cells)} cells and most lines have {width}. Correct it.")
-        if None in parsed[1:] or (values and (parsed[0] is None) != (values[0][0] is None)):
-            text = cells[parsed.index(None, 1) if None in parsed[1:] else 0]
-            raise InputError(f"line {number} holds {text!r}, unlike the lines above. Keep numbers only.")
+        if None in parsed:
+            raise InputError(f"line {number} holds {cells[named_rows + parsed.index(None)]!r}. Keep numbers only.")
         values.append(parsed)
     table = np.array(values, dtype=float)
     if table.ndim != 2 or len(table) < 3:
@@ -65,7 +67,7 @@ def _read_table(path: Path) -> np.ndarray:
     if not (table[0] % 1 > 0).any() and np.isfinite(table[0]).any() and (table[1:] % 1 > 0).mean() > 0.5:
         table = table[int(len(set(table[0])) > 2) :]  # whole numbers above fractions are atlas labels, unless all alike
     unnamed = width > 1 and all(cells[-1] == "" for _, cells in rows)  # each line ends with a separator
-    return table[:, int(values[-1][0] is None or _counts_up(table[:, 0].tolist())) : width - unnamed]
+    return table[:, int(_counts_up(table[:, 0].tolist())) : table.shape[1] - unnamed]
 
 
 def _read_array(path: Path) -> np.ndarray:

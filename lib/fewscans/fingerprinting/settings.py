@@ -11,10 +11,10 @@ TimeAxis = Literal["auto", "rows", "columns"]
 
 
 class Settings(RunSettings):
-    """The defaults are the paper's; the smaller sizes cut repeats, and `smoke` also people and epochs."""
+    """The defaults are the paper's; the smaller sizes cut repeats, and `smoke` also people and segment lengths."""
 
     SIZES = {  # noqa: RUF012
-        "smoke": {"simulated_people": 16, "repeats": 1, "draws": 1, "epochs": 3, "segment_step_s": 450},
+        "smoke": {"simulated_people": 16, "repeats": 1, "draws": 1, "segment_step_s": 450},
         "laptop": {"repeats": 1, "draws": 3},
     }
 

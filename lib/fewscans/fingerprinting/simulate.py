@@ -12,7 +12,7 @@ from fewscans.store import atomic, digest
 
 RUNS, REGIONS, VOLUMES, TR_S = 4, 39, 652, 1.4
 NETWORKS = 6
-TRAIT_SD, RUN_SD, STATE_SD = 0.08, 0.03, 0.3  # set so that Pearson identifies about as many as in the paper
+TRAIT_SD, RUN_SD, STATE_SD = 0.065, 0.05, 0.12  # set so that Pearson and tangent space score as on real data
 
 
 def simulate_person(rng: np.random.Generator, regions: int = REGIONS, volumes: int = VOLUMES) -> np.ndarray:
