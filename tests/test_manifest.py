@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from fewscans.dementia.scans import LabelledScanRow
+from fewscans.dementia.rows import LabelledScanRow
 from fewscans.errors import InputError
 from fewscans.manifest import read_manifest
 

@@ -9,8 +9,8 @@ def test_reuse_is_announced_and_damage_is_repaired(tmp_path, capsys):
     first = store.Store(tmp_path).fetch("stage", [1], lambda: {"x": torch.rand(99)})
     assert store.Store(tmp_path).fetch("stage", [1], dict)["x"].equal(first["x"])
     assert "Reusing" in capsys.readouterr().out
-    (path,) = tmp_path.iterdir()
-    path.write_bytes(path.read_bytes()[:-8])
+    (path,) = tmp_path.glob("*.safetensors")
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
     assert store.Store(tmp_path).fetch("stage", [1], lambda: {"x": torch.ones(1)})["x"] == 1
 
 

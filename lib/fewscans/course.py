@@ -49,6 +49,7 @@ def run_lesson(lesson: Path, parameters: Mapping[str, Any]) -> Path:
     import logging
 
     import papermill
+    from nbclient.exceptions import DeadKernelError
 
     executed = Path(parameters["out"]) / "notebooks" / lesson.name
     if executed.resolve() == lesson.resolve():
@@ -71,5 +72,10 @@ def run_lesson(lesson: Path, parameters: Mapping[str, Any]) -> Path:
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}\nSee {executed}."
         raise InputError(f"Lesson {lesson.stem} stopped.\n{cause}") from None
+    except DeadKernelError:
+        raise InputError(
+            f"Lesson {lesson.stem} was killed, most often for lack of memory. Use a smaller size or batch, or close "
+            "other programs. The same command resumes it."
+        ) from None
     print(f"{lesson.stem} took {time.perf_counter() - start:.0f} s", flush=True)
     return executed

@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import psutil
@@ -28,6 +30,19 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 def free_bytes(device: torch.device) -> int:
     """Memory that a new tensor on the device could use."""
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    """Turn a failed allocation, on any device, into a message that says what to change."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not any(
+            s in str(error) for s in ("out of memory", "allocate memory")
+        ):
+            raise
+        raise InputError(f"There is not enough memory. {advice}") from None
 
 
 @cache

@@ -9,6 +9,11 @@ LISTED_PROBLEMS = 10
 class InputError(Exception):
     """A problem with a user's files or settings. The message names the cause and the fix."""
 
+    def __init__(self, *problems: str) -> None:
+        rest = [f"... and {len(problems) - LISTED_PROBLEMS} more."] if len(problems) > LISTED_PROBLEMS else []
+        super().__init__("\n".join([*problems[:LISTED_PROBLEMS], *rest]))
+        self.problems = problems
+
     def _render_traceback_(self) -> list[str]:
         """Make Jupyter show the message alone."""
         return [f"InputError: {self}"]
@@ -17,8 +22,7 @@ class InputError(Exception):
 def raise_problems(problems: Sequence[str]) -> None:
     """Report several problems at once; do nothing if there are none."""
     if problems:
-        rest = [f"... and {len(problems) - LISTED_PROBLEMS} more."] if len(problems) > LISTED_PROBLEMS else []
-        raise InputError("\n".join([*problems[:LISTED_PROBLEMS], *rest]))
+        raise InputError(*problems)
 
 
 def nearest_hint(name: str, known: Iterable[str]) -> str:

@@ -12,8 +12,9 @@ import seaborn as sns
 import torch
 
 from fewscans.devices import pick_device
+from fewscans.files import atomic
 from fewscans.settings import RunSettings
-from fewscans.store import atomic
+from fewscans.tables import write_table
 
 RESULTS_VERSION = 1
 RESULT_COLUMNS = ["data", "method", "scheme", "fold", "repeat", "metric", "value"]
@@ -53,7 +54,7 @@ class Lesson(Generic[Settings]):
             "threads": torch.get_num_threads(),
             "versions": {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}},
         }
-        with atomic(path) as csv_file, atomic(path.with_suffix(".json")) as json_file:
-            table[RESULT_COLUMNS + [name for name in table if name not in RESULT_COLUMNS]].to_csv(csv_file, index=False)
+        write_table(table[RESULT_COLUMNS + [name for name in table if name not in RESULT_COLUMNS]], path)
+        with atomic(path.with_suffix(".json")) as json_file:
             json_file.write_text(json.dumps(record, indent=2), encoding="utf-8")
         print(f"Wrote {len(table)} rows to results/{path.name}.")

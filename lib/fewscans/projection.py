@@ -14,7 +14,10 @@ def umap_points(embeddings: ArrayLike, seed: int = 0, start: np.ndarray | None =
     if len(values) < FEWEST_UMAP_POINTS:
         print(f"UMAP needs at least {FEWEST_UMAP_POINTS} points to mean anything, and there are {len(values)}.")
         return None
-    with warnings.catch_warnings(category=ImportWarning, action="ignore"):  # about its optional TensorFlow part
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ImportWarning)  # about its optional TensorFlow part
+        warnings.filterwarnings("ignore", "compatibility_layout")  # 0.6 announces a change of default
         from umap import UMAP
-    init = "pca" if start is None else start
-    return UMAP(min(15, len(values) - 1), init=init, random_state=seed, n_jobs=1).fit_transform(values)
+
+        init = "pca" if start is None else start
+        return UMAP(min(15, len(values) - 1), init=init, random_state=seed, n_jobs=1).fit_transform(values)

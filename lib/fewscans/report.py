@@ -7,6 +7,8 @@ import jinja2
 import nbformat
 import pandas as pd
 
+from fewscans.files import atomic
+
 HEADLINE_LESSONS = ("05", "06", "11", "12")
 HEADLINE_METRICS = ("balanced_accuracy", "accuracy")
 CONDITIONS = ("data", "method", "scheme", "segment_s", "probe_s", "gallery", "metric")
@@ -65,5 +67,6 @@ def write_report(executed: Sequence[Path]) -> Path:
     table = "" if summary.empty else summary.to_html(index=False, border=0, justify="left")
     page = jinja2.Template(PAGE, autoescape=True).render(table=table, lessons=[_section(path) for path in executed])
     path = executed[0].parents[1] / "report.html"
-    path.write_text(page, encoding="utf-8")
+    with atomic(path) as partial:
+        partial.write_text(page, encoding="utf-8")
     return path

@@ -1,4 +1,4 @@
-"""A cache of tensors, keyed by everything that went into them."""
+"""Versioned safetensors files, and a cache of them that is keyed by everything that went into each."""
 
 import hashlib
 import json
@@ -7,16 +7,21 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import torch
+from filelock import FileLock
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from fewscans.errors import InputError
+from fewscans.files import atomic
 
 FORMAT_VERSION = 1
 Tensors = dict[str, torch.Tensor]
+
+
+class UnreadableFile(InputError):
+    """Missing, damaged, or not the kind of file that was expected."""
 
 
 def _plain(value: Any) -> Any:
@@ -30,20 +35,53 @@ def digest(key: Any) -> str:
     return hashlib.sha256(json.dumps(key, sort_keys=True, default=_plain).encode()).hexdigest()[:20]
 
 
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid4().hex[:8]}-{path.name}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def prefixed(prefix: str, tensors: Mapping[str, torch.Tensor]) -> Tensors:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, torch.Tensor]) -> Tensors:
+    """Undo `prefixed`."""
+    return {name.removeprefix(f"{prefix}."): t for name, t in tensors.items() if name.startswith(f"{prefix}.")}
+
+
+def _checksum(tensors: Tensors, description: str) -> str:
+    content = hashlib.sha256(description.encode())
+    for name in sorted(tensors):
+        content.update(tensors[name].flatten().view(torch.uint8).numpy().data)
+    return content.hexdigest()
+
+
+def write_tensors(path: Path, kind: str, tensors: Mapping[str, torch.Tensor], description: Any = None) -> Tensors:
+    """Write tensors with a JSON description, and return them as they will be read."""
+    plain = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
+    text = json.dumps(description, default=_plain)
+    header = {
+        "kind": kind,
+        "format_version": str(FORMAT_VERSION),
+        "description": text,
+        "sha256": _checksum(plain, text),
+    }
+    with atomic(path) as partial:
+        partial.write_bytes(save(plain, header))
+    return plain
+
+
+def read_tensors(path: Path, kind: str) -> tuple[Tensors, Any]:
+    """The tensors and description that `write_tensors` wrote."""
+    with suppress(OSError, SafetensorError, KeyError, ValueError), safe_open(path, framework="pt") as file:
+        header = file.metadata() or {}
+        if int(header["format_version"]) > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer fewscans (format {header['format_version']}). Upgrade.")
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        if "kind" not in header:  # TEMP
+            return tensors, None  # TEMP
+        if header["kind"] == kind and header["sha256"] == _checksum(tensors, header["description"]):
+            return tensors, json.loads(header["description"])
+    raise UnreadableFile(f"{path} is missing, damaged or not a fewscans {kind}. Check the path, or copy it again.")
 
 
 class Store:
-    """Safetensors files in one folder. A missing or damaged file is computed again."""
+    """Results in one folder, which runs may share. A missing or damaged one is computed again."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -54,27 +92,33 @@ class Store:
 
     def load(self, name: str, key: Any) -> Tensors | None:
         """What was saved under this name and key, if anything. The first reuse of each name is announced."""
-        path = self.path(name, key)
-        with suppress(FileNotFoundError, SafetensorError), safe_open(path, framework="pt") as file:
-            if int(file.metadata()["format_version"]) > FORMAT_VERSION:
-                raise InputError(f"{path} was written by a newer fewscans. Upgrade, or choose another `out`.")
-            if name not in self._announced:
-                print(f"Reusing stored {name} results where settings, data and split match.")
-            self._announced.add(name)
-            return {part: file.get_tensor(part) for part in file.keys()}  # noqa: SIM118
-        return None
+        try:
+            tensors, _ = read_tensors(self.path(name, key), "result")
+        except UnreadableFile:
+            return None
+        if name not in self._announced:
+            print(f"Reusing stored {name} results where settings, data and split match.")
+        self._announced.add(name)
+        return tensors
 
     def save(self, name: str, key: Any, tensors: Mapping[str, torch.Tensor]) -> Tensors:
-        """Write the tensors, and return them as `load` would."""
-        plain = {part: tensor.detach().cpu().contiguous().clone() for part, tensor in tensors.items()}
-        with atomic(self.path(name, key)) as partial:
-            save_file(plain, partial, metadata={"format_version": str(FORMAT_VERSION)})
         self._announced.add(name)
-        return plain
+        return write_tensors(self.path(name, key), "result", tensors)
+
+    @contextmanager
+    def claim(self, name: str, key: Any) -> Iterator[None]:
+        """Make other runs wait for this result, and clear what a killed run left of it."""
+        stem = self.path(name, key).stem
+        (self.folder / ".locks").mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".locks" / stem):
+            for partial in self.folder.glob(f".*-{stem}.*"):
+                partial.unlink()
+            yield
 
     def fetch(self, name: str, key: Any, compute: Callable[[], Mapping[str, torch.Tensor]]) -> Tensors:
         """Load, or else compute and save."""
-        return self.load(name, key) or self.save(name, key, compute())
+        with self.claim(name, key):
+            return self.load(name, key) or self.save(name, key, compute())
 
 
 @cache

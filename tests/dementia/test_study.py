@@ -127,7 +127,7 @@ def test_oasis_from_a_filled_cache(tmp_path, monkeypatch, capsys):
     assert "Cite the grant." in capsys.readouterr().out
     assert rows["ID"].is_unique and all(name in path for name, path in zip(rows["ID"], rows["path"]))
     assert (rows["CDR"].isna() == (rows["cohort"] == "unlabeled")).all()
-    assert ((rows["CDR"] > 0) == (rows["label"] == "dementia").fillna(False)).all()
+    assert ((rows["CDR"] > 0) == (rows["label"] == "AD").fillna(False)).all()
     for cohort in ("related", "target"):
         ages = rows[rows["cohort"] == cohort].groupby("label")["age"]
         assert ages.size().nunique() == 1 and ages.size().min() > 20 and np.ptp(ages.mean()) < 2

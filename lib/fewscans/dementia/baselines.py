@@ -17,11 +17,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fewscans.dementia.cubes import template_cube
-from fewscans.dementia.scans import Scans, join, person_key
+from fewscans.dementia.rows import person_key
+from fewscans.dementia.scans import Scans, join
 from fewscans.dementia.settings import Settings
 from fewscans.dementia.study import Fold
 from fewscans.errors import InputError, raise_problems
-from fewscans.manifest import read_rows
+from fewscans.tables import read_rows
 
 N_PARCELS = 120
 
@@ -90,7 +91,7 @@ def regional_grey_matter(scans: Scans) -> np.ndarray:
 def freesurfer_features(path: Path, scans: Scans) -> np.ndarray:
     """The scans' rows of a table with `participant_id`, optionally `session`, and one column per measure."""
     table = pd.DataFrame.from_dict(read_rows(path, ["participant_id"]), orient="index").sort_index(axis=1)
-    table["person"] = person_key(table.pop("participant_id"))
+    table["person"] = table.pop("participant_id").fillna("").map(person_key)
     keys = ["person", "session"] if "session" in table and scans.table["session"].notna().all() else ["person"]
     repeats = table.index[table.duplicated(keys)]
     raise_problems([f"{row}: a second row for this person. Give both files a `session` column." for row in repeats])

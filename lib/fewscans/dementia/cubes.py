@@ -7,6 +7,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
+from fewscans.dementia.hdf5 import open_hdf5
 from fewscans.errors import InputError
 
 CUBE_MM = 180.0
@@ -48,10 +49,10 @@ def to_cube(volume: np.ndarray, affine: np.ndarray, grid: int) -> np.ndarray:
     return (cube - cube.min()) / max(float(np.ptp(cube)), 1e-12)
 
 
-def read_map(path: Path | str) -> tuple[np.ndarray, np.ndarray]:
-    """A 3-D map with its header's scaling applied and NaN as 0, and its affine."""
+def read_map(path: Path | str, group: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """A 3-D map with its header's scaling applied and NaN as 0, and its affine. `group` picks a map in an HDF5 file."""
     try:
-        image: Any = nib.load(path, mmap=False)
+        image: Any = open_hdf5(path, group) if group else nib.load(path, mmap=False)
         shape, axes = image.shape, abs(image.affine[:3, :3])
         if len(shape) < 3 or np.prod(shape[3:]) > 1:
             raise InputError(f"has the shape {shape}, not one 3-D volume. Give a grey-matter map such as CAT12's mwp1")
@@ -94,8 +95,8 @@ def check_grey_matter(cube: np.ndarray) -> None:
         )
 
 
-def read_cube(path: Path | str, grid: int) -> np.ndarray:
+def read_cube(path: Path | str, grid: int, group: str | None = None) -> np.ndarray:
     """Read, check and prepare one map."""
-    volume, affine = read_map(path)
+    volume, affine = read_map(path, group)
     check_grey_matter(to_cube(volume, affine, CHECK_GRID))
     return to_cube(volume, affine, grid)

@@ -4,16 +4,19 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
+import psutil
 import torch
 from torch import nn
 
 from fewscans.dementia.augment import Augmentation
 from fewscans.dementia.batches import batches
+from fewscans.dementia.checkpoint import Checkpoint
 from fewscans.dementia.lars import LARS
 from fewscans.dementia.scans import Scans
-from fewscans.devices import keep_freed_memory, mixed_precision
+from fewscans.devices import free_bytes, keep_freed_memory, memory_advice, mixed_precision
 from fewscans.errors import InputError
 from fewscans.progress import progress
 from fewscans.store import Tensors
@@ -68,6 +71,15 @@ def place(module: nn.Module, device: torch.device) -> None:
             layer.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
 
+def _check_memory(objective: Objective, scans: Scans, schedule: Schedule, device: torch.device) -> None:
+    """Fail before a step that cannot fit: on a CPU the system would kill the process, with no message."""
+    stem = next(layer for layer in objective.modules() if isinstance(layer, nn.Conv3d))
+    stem_bytes = 4 * stem.out_channels * scans.cubes[0].size * objective.views * min(schedule.batch, len(scans))
+    if device.type == "cpu" and 2 * stem_bytes > free_bytes(device) + psutil.Process().memory_info().rss:
+        raise MemoryError
+
+
+@memory_advice("Lower this stage's batch (`pretrain_batch`, `distil_batch` or `finetune_batch`), or `grid`.")
 def train(
     objective: Objective,
     scans: Scans,
@@ -76,17 +88,22 @@ def train(
     device: torch.device,
     label: str = "Training",
     after_step: Callable[[int], None] | None = None,
+    checkpoint_path: Path | None = None,
 ) -> Tensors:
-    """Train in place, and return each loss term at every step."""
+    """Train in place, and return each loss term at every step. An `after_step` that is a module is checkpointed too."""
+    _check_memory(objective, scans, schedule, device)
     keep_freed_memory()
     place(objective, device)
     optimisers = objective.optimisers(schedule)
     compiles = device.type == "cuda" and schedule.steps >= COMPILE_FROM_STEPS and find_spec("triton")
     forward = torch.compile(objective, mode="reduce-overhead") if compiles else objective
-    stream = batches(scans, schedule.augmentation, objective.views, schedule.batch, range(schedule.steps), seed, device)
-    history: Tensors = {}
+    modules = nn.ModuleList(part for part in (objective, after_step) if isinstance(part, nn.Module))
+    checkpoint = Checkpoint(checkpoint_path, modules, optimisers, device)
+    steps_done, history = checkpoint.restore()
+    steps = range(steps_done, schedule.steps)
+    stream = batches(scans, schedule.augmentation, objective.views, schedule.batch, steps, seed, device)
     objective.train()
-    for step, (views, rows) in enumerate(progress(stream, label, schedule.steps)):
+    for step, (views, rows) in enumerate(progress(stream, label, len(steps)), steps.start):
         optimisers[0].param_groups[0]["lr"] = schedule.rate(step)
         with mixed_precision(device):
             terms = forward(views, rows)
@@ -101,4 +118,5 @@ def train(
             raise InputError(f"{label}: the loss is not finite by step {step + 1}. Lower this stage's learning rate.")
         if after_step:
             after_step(step + 1)
+        checkpoint.save_if_due(step + 1, history)
     return history

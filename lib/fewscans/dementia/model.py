@@ -44,10 +44,20 @@ def infer(network: nn.Module, scans: Scans) -> torch.Tensor:
 
 
 @dataclass(frozen=True)
-class Model:
-    network: Encoder | Classifier  # an encoder alone after self-supervision
+class Fitted:
+    """A module that returns logits, as a `Predictor`."""
+
+    network: nn.Module
     classes: list[str]
     people: frozenset[str]
+
+    def predict_proba(self, scans: Scans) -> np.ndarray:
+        return infer(self.network, scans).softmax(1).numpy()
+
+
+@dataclass(frozen=True)
+class Model(Fitted):
+    network: Encoder | Classifier  # an encoder alone after self-supervision
     history: pd.DataFrame  # one row per step
     key: str  # names everything that went into it
 
@@ -58,6 +68,3 @@ class Model:
     def features(self, scans: Scans) -> np.ndarray:
         """(scans, features): the latent vectors."""
         return infer(self.encoder, scans).numpy()
-
-    def predict_proba(self, scans: Scans) -> np.ndarray:
-        return infer(self.network, scans).softmax(1).numpy()

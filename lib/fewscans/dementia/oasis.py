@@ -8,8 +8,8 @@ from scipy.optimize import linear_sum_assignment
 
 from fewscans.dementia.settings import Settings
 from fewscans.errors import InputError
-from fewscans.manifest import read_text
-from fewscans.store import atomic
+from fewscans.files import atomic
+from fewscans.tables import read_text
 
 MAX_AGE_GAP_YEARS = 3
 
@@ -37,9 +37,7 @@ def oasis_manifests(settings: Settings) -> dict[str, Path]:
         ) from None
     print(f"By using OASIS you accept its terms:\n{read_text(Path(oasis.data_usage_agreement))}")
     people = oasis.ext_vars.rename(columns={"id": "participant_id", "mf": "sex"}).assign(path=oasis.gray_matter_maps)
-    rated = match_by_age(
-        people[people["cdr"] > 0].assign(label="dementia"), people[people["cdr"] == 0].assign(label="CN")
-    )
+    rated = match_by_age(people[people["cdr"] > 0].assign(label="AD"), people[people["cdr"] == 0].assign(label="CN"))
     cohorts = {
         "unlabeled": people[people["cdr"].isna()].assign(label=None),
         "related": rated[rated["pair"] % 2 == 1],

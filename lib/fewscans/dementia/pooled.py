@@ -1,13 +1,14 @@
 """A linear model for small cohorts that also learns from the related cohort's labels. Not in the paper."""
 
-from dataclasses import dataclass
-
 import numpy as np
+import torch
 from scipy.ndimage import gaussian_filter
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import RidgeCV
+from torch import nn
 
 from fewscans.dementia.cubes import CUBE_MM
+from fewscans.dementia.model import Fitted
 from fewscans.dementia.scans import Scans, join
 
 MAX_RELATED = 2000  # the cost grows with the square of the scans
@@ -34,22 +35,21 @@ def voxel_relevance(z: np.ndarray, labels: np.ndarray, is_target: np.ndarray) ->
     return gaussian_filter(between + between[::-1], RELEVANCE_SIGMA_MM * len(between) / CUBE_MM)
 
 
-@dataclass(frozen=True)
-class PooledLinear:
-    """Class scores are `weights` times the relative map, plus `bias`; `discriminant` makes them probabilities."""
+class LinearMaps(nn.Module):
+    """Logits from one weight map per class, applied to the scan divided by its mean."""
 
-    weights: np.ndarray  # (classes, grid, grid, grid)
-    bias: np.ndarray
-    discriminant: LinearDiscriminantAnalysis
-    classes: list[str]
-    people: frozenset[str]
+    def __init__(self, n_classes: int, grid: int) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(torch.zeros(n_classes, grid, grid, grid))
+        self.bias = nn.Parameter(torch.zeros(n_classes))
 
-    def predict_proba(self, scans: Scans) -> np.ndarray:
-        scores = np.tensordot(relative_maps(scans), self.weights, ([1, 2, 3], [1, 2, 3])) + self.bias
-        return self.discriminant.predict_proba(scores[:, 1:])
+    def forward(self, volumes: torch.Tensor) -> torch.Tensor:
+        relative = volumes / volumes.mean((2, 3, 4), keepdim=True)
+        with torch.autocast("cuda" if volumes.is_cuda else "cpu", enabled=False):  # large terms cancel here
+            return relative.flatten(1) @ self.weights.flatten(1).T + self.bias
 
 
-def fit_pooled_linear(target: Scans, related: Scans) -> PooledLinear:
+def fit_pooled_linear(target: Scans, related: Scans) -> Fitted:
     """Ridge regression on standardised voxels of both cohorts, with an offset for the cohort.
 
     Related scans whose label the target lacks are left out. The ridge's leave-one-out scores set the class borders.
@@ -67,9 +67,13 @@ def fit_pooled_linear(target: Scans, related: Scans) -> PooledLinear:
     ridge = RidgeCV(PENALTIES, scoring="neg_mean_squared_error", store_cv_results=True).fit(features, one_hot)
     left_out_scores = ridge.cv_results_[is_target, 1:, PENALTIES.searchsorted(ridge.alpha_)]  # class 0's is implied
     equal_priors = np.full(len(target.classes), 1 / len(target.classes))
-    discriminant = LinearDiscriminantAnalysis(priors=equal_priors).fit(left_out_scores, scans.labels[is_target])
-    weights = np.zeros((len(target.classes), *mean.shape), np.float32)
-    weights[:, brain] = ridge.coef_[:, :-1] * (scale * inverse_sd)[brain]
-    return PooledLinear(
-        weights, ridge.intercept_ - np.tensordot(weights, mean, 3), discriminant, target.classes, scans.people
-    )
+    borders = LinearDiscriminantAnalysis(priors=equal_priors).fit(left_out_scores, scans.labels[is_target])
+    mixing, offset = borders.coef_, borders.intercept_
+    if len(mixing) == 1:  # two classes get one log odds
+        mixing, offset = np.concatenate([-mixing, mixing]) / 2, np.concatenate([-offset, offset]) / 2
+    weights = np.zeros((len(target.classes), *mean.shape))
+    weights[:, brain] = mixing @ ridge.coef_[1:, :-1] * (scale * inverse_sd)[brain]
+    bias = offset + mixing @ ridge.intercept_[1:] - np.tensordot(weights, mean, 3)
+    network = LinearMaps(len(weights), len(mean))
+    network.load_state_dict({"weights": torch.from_numpy(weights), "bias": torch.from_numpy(bias)})
+    return Fitted(network, target.classes, scans.people)

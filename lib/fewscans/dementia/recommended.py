@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fewscans.dementia.model import Predictor
+from fewscans.dementia.model import Fitted, Predictor
 from fewscans.dementia.pooled import fit_pooled_linear
 from fewscans.dementia.scans import Scans, join
 from fewscans.dementia.settings import Settings
@@ -17,7 +17,7 @@ from fewscans.dementia.study import Fold
 class Ensemble:
     """The mean of its members' probabilities. `people` also covers those who helped to choose the members."""
 
-    members: list[Predictor]
+    members: list[Fitted]
     people: frozenset[str]
 
     @property

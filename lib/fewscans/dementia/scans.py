@@ -5,52 +5,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import BeforeValidator, Field
 from threadpoolctl import threadpool_limits
 
 from fewscans.dementia.cubes import read_cube
-from fewscans.dementia.quality import quality_mark
+from fewscans.dementia.quality import CUT_OFF_MARK
+from fewscans.dementia.rows import read_scan_table, unify_spelling
+from fewscans.dementia.settings import Settings
 from fewscans.errors import InputError, raise_problems
-from fewscans.manifest import ManifestRow, Number, file_stamps, read_manifest
+from fewscans.files import atomic
+from fewscans.manifest import file_stamps
 from fewscans.progress import progress
-from fewscans.store import FORMAT_VERSION, Store, atomic, digest
+from fewscans.store import FORMAT_VERSION, Store, digest, open_store
 
-SEXES = {"f": "F", "female": "F", "w": "F", "woman": "F", "m": "M", "male": "M", "man": "M", "o": "O", "other": "O"}
-
-
-def _sex(cell: str) -> str:
-    if cell.lower() not in SEXES:
-        raise ValueError("write F, M or O; numeric codes mean different things in different cohorts")
-    return SEXES[cell.lower()]
-
-
-class ScanRow(ManifestRow):
-    label: str | None = None
-    age: Annotated[Number, Field(ge=0, le=125)] | None = None
-    sex: Annotated[str, BeforeValidator(_sex)] | None = None
-    site: str | None = None
-    session: str | None = None
-    quality: Annotated[float, BeforeValidator(quality_mark)] | None = None
-
-
-class LabelledScanRow(ScanRow):
-    label: str
-
-
-def person_key(ids: pd.Series) -> pd.Series:
-    """One spelling per person, so that `sub-A1` and `a1` cannot end up on two sides of a split."""
-    return ids.str.lower().str.removeprefix("sub-")
-
-
-def read_scan_table(manifest: Path | str, labelled: bool) -> pd.DataFrame:
-    """A scan manifest as a table, with `quality` as a CAT12 mark and a `person` key."""
-    table = read_manifest(manifest, LabelledScanRow if labelled else ScanRow).astype({"age": float, "quality": float})
-    return table.assign(person=person_key(table["participant_id"]))
+VERIFIED_BYTES = 2**29
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +60,10 @@ class Scans:
         return frozenset(self.table["person"])
 
     @property
+    def low_quality(self) -> np.ndarray:
+        return (self.table["quality"] >= CUT_OFF_MARK).to_numpy()
+
+    @property
     def key(self) -> str:
         """Changes with the images, their order, or their labels."""
         return digest([self.table["checksum"], self.table["label"].fillna("")])
@@ -122,7 +98,12 @@ def _write_cubes(table: pd.DataFrame, grid: int, path: Path) -> torch.Tensor:
 
     def read(row: Any) -> bytes:
         try:
-            return torch.from_numpy(read_cube(row.path, grid)).half().numpy().tobytes()
+            return (
+                torch.from_numpy(read_cube(row.path, grid, row.group if pd.notna(row.group) else None))
+                .half()
+                .numpy()
+                .tobytes()
+            )
         except InputError as problem:
             problems[row.Index] = f"{row.where}: '{Path(row.path).name}' {problem}, or delete the row."
             return b""
@@ -138,14 +119,27 @@ def _write_cubes(table: pd.DataFrame, grid: int, path: Path) -> torch.Tensor:
     return torch.tensor(checksums)
 
 
+def _is_whole(path: Path, checksums: list[int]) -> bool:
+    """Whether the file has its full length and right cubes. Of a large cohort, an even sample is read."""
+    with suppress(OSError, ValueError, EOFError):
+        cubes = np.load(path, mmap_mode="r")
+        sample = range(0, len(checksums), 1 + cubes.nbytes // VERIFIED_BYTES)
+        return len(cubes) == len(checksums) and all(_checksum(cubes[row].tobytes()) == checksums[row] for row in sample)
+    return False
+
+
 def prepare_scans(table: pd.DataFrame, grid: int, store: Store) -> Scans:
     """The table's scans as cubes, read from the store unless a file has changed."""
-    key = [FORMAT_VERSION, grid, file_stamps(table)]
+    key = [FORMAT_VERSION, grid, file_stamps(table), table["group"].fillna("")]
     path = store.path("scans", key, ".npy")
-    stored = None
-    with suppress(OSError, ValueError, EOFError):  # a missing or cut-off file is rebuilt
-        np.load(path, mmap_mode="r")
-        stored = store.load("scans", key)
-    stored = stored or store.save("scans", key, {"checksum": _write_cubes(table, grid, path)})
+    with store.claim("scans", key):
+        stored = store.load("scans", key) if path.exists() else None
+        if not stored or not _is_whole(path, stored["checksum"].tolist()):
+            stored = store.save("scans", key, {"checksum": _write_cubes(table, grid, path)})
     table = table.reset_index(drop=True).assign(cube=np.arange(len(table)), checksum=stored["checksum"].numpy())
     return Scans(table, np.load(path, mmap_mode="r"))
+
+
+def load_scans(source: Path | str, settings: Settings) -> Scans:
+    """Every scan of a manifest, an HDF5 file or one map. Labels are optional."""
+    return prepare_scans(unify_spelling(read_scan_table(source, False)), settings.grid, open_store(settings.cache))

@@ -18,7 +18,7 @@ class Settings(RunSettings):
         "laptop": {
             **{"n_unlabeled": 400, "n_related": 435, "grid": 24, "channels": (8, 16, 32, 64, 128)},
             **{"pretrain_steps": 300, "pretrain_batch": 32, "distil_steps": 300, "distil_batch": 32},
-            **{"finetune_steps": 100, "finetune_batch": 32, "finetune_lr": 0.0015, "validate_every": 10},
+            **{"finetune_batch": 32, "finetune_lr": 0.0015, "validate_every": 25},
             **{"block_dropout": 0.0, "bias_lr_share": 0.005, "batch_sizes": (16, 32, 64, 128)},
         },
         "smoke": {
@@ -69,6 +69,10 @@ class Settings(RunSettings):
     finetune_lr: PositiveFloat = 0.0005
     scratch_lr: PositiveFloat = 0.01
     validate_every: PositiveInt = 5
+
+    # New scans.
+    model: Path | None = None  # a saved model; None trains one
+    new: Path | None = None  # a manifest or one map; None holds out some of the target
 
     # The ablations.
     batch_sizes: ListOf[Batch] = (16, 32, 64, 128, 256)

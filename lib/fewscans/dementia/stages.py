@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 from fewscans.dementia.augment import SELF_SUPERVISED, SUPERVISED
 from fewscans.dementia.fast import FastEncoder
@@ -17,29 +18,34 @@ from fewscans.dementia.objectives.supervised import SelfDistillation, Supervised
 from fewscans.dementia.scans import Scans
 from fewscans.dementia.settings import Settings
 from fewscans.devices import pick_device
-from fewscans.store import Tensors, digest, open_store
+from fewscans.store import Tensors, digest, open_store, prefixed, under
 
 PRETRAINING_DECAY, TARGET_DECAY = 1.5e-6, 1e-5
 
 
-class KeepBest:
-    """Early stopping: remember the weights with the best validation balanced accuracy; the lower loss breaks ties."""
+class KeepBest(nn.Module):
+    """Early stopping: keep the weights with the best validation balanced accuracy; the lower loss breaks ties."""
+
+    accuracies: torch.Tensor
+    best_score: torch.Tensor
 
     def __init__(self, classifier: Classifier, validation: Scans, labels: torch.Tensor, steps: int, every: int) -> None:
-        self.classifier, self.validation, self.labels, self.every = classifier, validation, labels, every
-        self.accuracies = torch.full((steps,), torch.nan)
-        self.best = (-1.0, 0.0)
-        self.weights = deepcopy(classifier.state_dict())
+        super().__init__()
+        self.classifier, self.best = classifier, deepcopy(classifier)
+        self.validation, self.labels, self.every = validation, labels, every
+        self.register_buffer("accuracies", torch.full((steps,), torch.nan))
+        self.register_buffer("best_score", torch.tensor([-1.0, 0.0]))
 
-    def __call__(self, step: int) -> None:
+    def forward(self, step: int) -> None:
         if step % self.every and step < len(self.accuracies):
             return
         logits = infer(self.classifier, self.validation)
         hits = (logits.argmax(1) == self.labels).float()
-        accuracy = float((self.labels.bincount(hits) / self.labels.bincount()).nanmean())
-        self.accuracies[step - 1] = accuracy
-        if (score := (accuracy, -float(F.cross_entropy(logits, self.labels)))) > self.best:
-            self.best, self.weights = score, deepcopy(self.classifier.state_dict())
+        self.accuracies[step - 1] = (self.labels.bincount(hits) / self.labels.bincount()).nanmean()
+        score = torch.stack([self.accuracies[step - 1], -F.cross_entropy(logits, self.labels)])
+        if score.tolist() > self.best_score.tolist():
+            self.best_score = score
+            self.best.load_state_dict(self.classifier.state_dict())
 
 
 def _stage(
@@ -62,18 +68,21 @@ def _stage(
         labels = validation.class_indices(scans.classes)
         keep_best = KeepBest(network, validation, labels, schedule.steps, settings.validate_every)
 
+    store = open_store(settings.cache)
+    checkpoint = store.path(name, key, ".checkpoint")
+
     def compute() -> Tensors:
-        history = train(objective, scans, schedule, settings.seed, device, name.capitalize(), keep_best)
+        history = train(objective, scans, schedule, settings.seed, device, name.capitalize(), keep_best, checkpoint)
         if keep_best:
             history["validation_balanced_accuracy"] = keep_best.accuracies
-        weights = keep_best.weights if keep_best else network.state_dict()
-        return {**weights, **{f"history.{term}": values for term, values in history.items()}}
+        return prefixed("weights", (keep_best.best if keep_best else network).state_dict()) | prefixed(
+            "history", history
+        )
 
-    stored = open_store(settings.cache).fetch(name, key, compute)
-    history = {
-        part.removeprefix("history."): stored.pop(part) for part in sorted(stored) if part.startswith("history.")
-    }
-    network.load_state_dict(stored)
+    stored = store.fetch(name, key, compute)
+    checkpoint.unlink(missing_ok=True)
+    history = dict(sorted(under("history", stored).items()))
+    network.load_state_dict(under("weights", stored))
     place(network.eval(), device)
     people = scans.people.union(*(part.people for part in (start, validation) if part))
     curves = pd.DataFrame(history, index=pd.RangeIndex(1, schedule.steps + 1, name="step"))

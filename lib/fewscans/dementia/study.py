@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from fewscans.dementia.oasis import oasis_manifests
 from fewscans.dementia.quality import CUT_OFF_MARK
-from fewscans.dementia.scans import Scans, prepare_scans, read_scan_table
+from fewscans.dementia.rows import copies, read_scan_table, unify_spelling
+from fewscans.dementia.scans import Scans, prepare_scans
 from fewscans.dementia.settings import Settings
 from fewscans.dementia.simulate import simulated_manifests
 from fewscans.dementia.splits import assign_folds, pick_people
@@ -58,35 +60,30 @@ def _manifests(settings: Settings) -> tuple[str, dict[str, Path]]:
 def _read_rows(manifests: dict[str, Path]) -> pd.DataFrame:
     """All cohorts' rows, with one spelling per label and site, and a `reason` on each row to leave out."""
     tables = [read_scan_table(manifests[c], c != "unlabeled").assign(cohort=c) for c in COHORTS if c in manifests]
-    rows = pd.concat(tables, ignore_index=True)
-    for column in ("label", "site"):
-        text = rows[column].astype("string")
-        rows[column] = text.groupby(text.str.lower()).transform(lambda spellings: spellings.mode()[0])
+    rows = unify_spelling(pd.concat(tables, ignore_index=True))
     first_cohort = rows.groupby("person")["cohort"].transform("first")
     rows["reason"] = ("also in the " + first_cohort + " cohort").where(rows["cohort"] != first_cohort)
     rows.loc[rows["quality"] >= CUT_OFF_MARK, "reason"] = "quality below B-"
     return rows
 
 
-def _refuse_copies(rows: pd.DataFrame) -> None:
-    pairs = rows.drop_duplicates(["checksum", "person"])
-    copies = pairs[pairs.duplicated("checksum", keep=False)].groupby("checksum")
-    names = [" and ".join(same["participant_id"] + " (" + same["where"] + ")") for _, same in copies]
-    raise_problems([f"{both} hold the same image under different ids. Keep one of them." for both in names])
+def split_related(table: pd.DataFrame, seed: int) -> np.ndarray:
+    """A mask of the related cohort's held-out rows."""
+    held_out, people = pick_people(table, HOLDOUT_SHARE, seed), table.groupby("label")["person"].nunique()
+    if len(people) < 2 or table["label"][~held_out].nunique() < len(people):
+        raise InputError(
+            f"The related cohort needs two or more labels with at least two people each; it has {people.to_dict()}. "
+            "Correct, merge or drop the rare labels."
+        )
+    return held_out
 
 
 def make_folds(cohorts: dict[str, Scans], settings: Settings) -> list[Fold]:
     """Where a cohort is missing, the next stage's training scans stand in for it, fold by fold."""
     target, related, holdout = cohorts["target"], cohorts.get("related"), None
     if related:
-        held_out = pick_people(related.table, HOLDOUT_SHARE, settings.seed)
+        held_out = split_related(related.table, settings.seed)
         related, holdout = related[~held_out], related[held_out]
-        if len(related.classes) < 2 or related.classes != cohorts["related"].classes:
-            counts = cohorts["related"].table.groupby("label")["person"].nunique().to_dict()
-            raise InputError(
-                f"The related cohort needs two or more labels with at least two people each; it has {counts}. "
-                "Correct, merge or drop the rare labels."
-            )
     folds = []
     for index, roles in enumerate(assign_folds(target.table, settings.folds, settings.seed)):
         train, validation, test = (target[roles == role] for role in ("train", "validation", "test"))
@@ -110,7 +107,7 @@ def load_study(settings: Settings) -> Study:
                 "id is also in a later stage's cohort: if they are different people, give them different ids."
             )
         cohorts[name] = prepare_scans(table, settings.grid, open_store(settings.cache))
-    _refuse_copies(pd.concat([scans.table for scans in cohorts.values()]))
+    raise_problems(copies(pd.concat([scans.table for scans in cohorts.values()])))
     for name in sorted(set(COHORTS) - set(cohorts)):
         print(f"No {name} cohort: the next stage's training scans stand in for it.")
     return Study(source, cohorts, make_folds(cohorts, settings), excluded[["cohort", "participant_id", "reason"]])

@@ -53,6 +53,10 @@ class PartialCorrelation(Pearson):
         return upper_triangle(partial_correlation(series))
 
 
+def tangent_features(series: Tensor, whitening: Tensor) -> Tensor:
+    return upper_triangle(matrix_function(whitening @ shrunk_correlation(series) @ whitening, torch.log))
+
+
 class Tangent:
     """Compare how two connectomes depart from a reference G, as log(G^-½ C G^-½)."""
 
@@ -61,7 +65,7 @@ class Tangent:
         self.whitening = matrix_function(mean_log, lambda values: torch.exp(-values / 2))
 
     def features(self, series: Tensor) -> Tensor:
-        return upper_triangle(matrix_function(self.whitening @ shrunk_correlation(series) @ self.whitening, torch.log))
+        return tangent_features(series, self.whitening)
 
     def scores(self, probes: Cohort, gallery: Cohort) -> Tensor:
         return correlate_rows(probes.map(self.features), gallery.map(self.features))

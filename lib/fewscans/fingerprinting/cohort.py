@@ -2,10 +2,10 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -45,6 +45,7 @@ class Cohort:
     participants: Sequence[str]
     columns: Sequence[int]  # where each region stands in the user's files
     tr_s: float
+    atlas: Mapping[str, Any] = field(default_factory=dict)  # what the files show of it: region count, names, image
 
     def __len__(self) -> int:
         return len(self.series)

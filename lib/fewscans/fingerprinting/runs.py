@@ -1,7 +1,9 @@
 """From a manifest of runs to a cohort, with every check that keeps a result honest."""
 
+import hashlib
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,21 +12,34 @@ import torch
 from pydantic import field_validator
 
 from fewscans.errors import InputError, raise_problems
+from fewscans.files import atomic
 from fewscans.fingerprinting.bold import Atlas, header_tr_s
 from fewscans.fingerprinting.cohort import Cohort
+from fewscans.fingerprinting.confounds import regress_confounds
 from fewscans.fingerprinting.connectivity import z_score
-from fewscans.fingerprinting.series import MAX_REGIONS, MIN_VOLUMES, evident_regions, read_series
+from fewscans.fingerprinting.series import (
+    CIFTI_SUFFIX,
+    MAX_REGIONS,
+    MIN_VOLUMES,
+    evident_regions,
+    read_series,
+    region_names,
+)
 from fewscans.fingerprinting.settings import Settings, TimeAxis
-from fewscans.manifest import ManifestRow, Number, file_stamps, read_manifest
+from fewscans.manifest import ManifestRow, Number, file_stamps, read_manifest, validate_rows
 from fewscans.progress import progress
-from fewscans.store import atomic, open_store
+from fewscans.store import open_store
+from fewscans.tables import has_columns
 
 MIN_PEOPLE, MAX_RUNS = 4, 20_000
 
 
 class RunRow(ManifestRow):
+    FILES = ("path", "confounds")
+
     run: str
     tr: Number
+    confounds: str | None = None  # fMRIPrep's table
 
     @field_validator("tr")
     @classmethod
@@ -44,7 +59,7 @@ def write_manifest(path: Path, rows: list[tuple[str, str, str, float]]) -> Path:
 
 
 def is_image(path: str) -> bool:
-    return path.lower().endswith((".nii", ".nii.gz"))
+    return path.lower().endswith((".nii", ".nii.gz")) and not path.lower().endswith(CIFTI_SUFFIX)
 
 
 def _naturally(column: pd.Series) -> pd.Series:
@@ -52,11 +67,9 @@ def _naturally(column: pd.Series) -> pd.Series:
     return column.map(lambda text: re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.lower()) + f" {text}")
 
 
-def list_runs(path: Path) -> pd.DataFrame:
-    """The manifest's rows, by person and run, without people who have a single run."""
-    rows = read_manifest(path, RunRow)
+def check_rows(rows: pd.DataFrame) -> None:
     if len(rows) > MAX_RUNS:
-        raise InputError(f"{path} lists {len(rows)} runs, over the limit of {MAX_RUNS}. Split the cohort.")
+        raise InputError(f"The manifest lists {len(rows)} runs, over the limit of {MAX_RUNS}. Split the cohort.")
     usual_tr = rows["tr"].mode()[0]
     spelling = rows.groupby(rows["participant_id"].str.lower())["participant_id"].transform("first")
     faults = {
@@ -67,6 +80,10 @@ def list_runs(path: Path) -> pd.DataFrame:
         ),
     }
     raise_problems([f"{where}: {fault}" for fault, found in faults.items() for where in rows["where"][found]])
+
+
+def select_runs(rows: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """The rows by person and run, without people who have a single run."""
     if (alone := ~rows["participant_id"].duplicated(keep=False)).any():
         print(f"Left out, with one run and so nothing to match: {', '.join(rows['participant_id'][alone])}.")
     rows = rows[~alone].sort_values(["participant_id", "run"], key=_naturally, ignore_index=True)
@@ -132,7 +149,9 @@ def _usable_columns(tables: list[np.ndarray], rows: pd.DataFrame, wanted: tuple[
     """The wanted columns, less any that has no signal in some run: its absence would itself identify the run."""
     count = tables[0].shape[1]
     if wanted and max(wanted) >= count:
-        raise InputError(f"`regions` asks for column {max(wanted)}, but the runs have columns 0 to {count - 1}.")
+        raise InputError(
+            f"`regions` asks for column {max(wanted)}, but the runs have columns 0 to {count - 1}. Check the atlas."
+        )
     columns, problems = np.array(wanted or range(count)), []
     empty: dict[int, str] = {}
     for where, table in zip(rows["where"], tables):
@@ -153,7 +172,7 @@ def _usable_columns(tables: list[np.ndarray], rows: pd.DataFrame, wanted: tuple[
     return [column for column in columns.tolist() if column not in empty]
 
 
-def _refuse_copies(series: list[torch.Tensor], rows: pd.DataFrame) -> None:
+def refuse_copies(series: Sequence[torch.Tensor], rows: pd.DataFrame) -> None:
     """One run stored twice would be matched with itself, or stand on both sides of a split."""
     first: dict[bytes, str] = {}
     problems = []
@@ -164,13 +183,56 @@ def _refuse_copies(series: list[torch.Tensor], rows: pd.DataFrame) -> None:
     raise_problems(problems)
 
 
+def list_runs(path: Path) -> pd.DataFrame:
+    rows = read_manifest(path, RunRow)
+    check_rows(rows)
+    return select_runs(rows, path)
+
+
+def _shared_names(rows: pd.DataFrame, regions: int) -> list[str] | None:
+    """The region names of the files that have any. They must agree."""
+    named = {w: names for w, path in zip(rows["where"], rows["path"]) if (names := region_names(Path(path), regions))}
+    usual = list(Counter(map(tuple, named.values())).most_common(1)[0][0]) if named else None
+    problem = "{}: the regions are named or ordered unlike those of most runs. Use one atlas and one order."
+    raise_problems([problem.format(where) for where, names in named.items() if names != usual])
+    return usual
+
+
+def read_runs(rows: pd.DataFrame, settings: Settings, name: str) -> Cohort:
+    """The runs of any rows, in their order, z-scored but not filtered."""
+    tables = _orient(_read_files(rows, settings), rows, settings.time_axis)
+    columns = _usable_columns(tables, rows, settings.regions)
+    series, problems = [], []
+    for row, table in zip(rows.itertuples(), tables):
+        try:
+            kept = table.take(columns, axis=1).astype(float)
+            clean = regress_confounds(kept, Path(str(row.confounds))) if pd.notna(row.confounds) else kept
+            series.append(z_score(torch.from_numpy(clean)).float())
+        except InputError as error:
+            problems.append(f"{row.where}: {error}")
+    raise_problems(problems)
+    person, participants = pd.factorize(rows["participant_id"])
+    regions = tables[0].shape[1]
+    atlas = {"regions": regions, "names": _shared_names(rows, regions), "image": None}
+    if rows["path"].map(is_image).any():
+        atlas["image"] = hashlib.sha256(Atlas(settings.atlas).image.get_fdata(dtype=np.float32).tobytes()).hexdigest()
+    return Cohort(name, series, torch.tensor(person), list(participants), columns, float(rows["tr"].mode()[0]), atlas)
+
+
 def read_cohort(path: Path, settings: Settings, name: str | None = None) -> Cohort:
     """Every run of a manifest, z-scored but not filtered."""
     rows = list_runs(path)
-    tables = _orient(_read_files(rows, settings), rows, settings.time_axis)
-    columns = _usable_columns(tables, rows, settings.regions)
-    series = [z_score(torch.from_numpy(table.take(columns, axis=1)).double()).float() for table in tables]
-    _refuse_copies(series, rows)
-    person, participants = pd.factorize(rows["participant_id"])
-    name = name or f"{path.absolute().parent.name}/{path.name}"
-    return Cohort(name, series, torch.tensor(person), list(participants), columns, float(rows["tr"].mode()[0]))
+    cohort = read_runs(rows, settings, name or f"{path.absolute().parent.name}/{path.name}")
+    refuse_copies(cohort.series, rows)
+    return cohort
+
+
+def read_new_runs(path: Path, settings: Settings, tr_s: float | None = None) -> tuple[Cohort, list[str]]:
+    """Every run of a manifest, lone ones and copies too, and their names. Given `tr_s`, one run's file will do."""
+    if tr_s and (path.suffix.lower() not in (".csv", ".tsv", ".txt", ".xlsx") or not has_columns(path)(["path"])):
+        cells = {"participant_id": "", "run": path.name, "path": path.name, "tr": str(tr_s)}
+        rows, problems = validate_rows({str(path): cells}, RunRow, path.parent)
+        raise_problems(problems)
+    else:
+        check_rows(rows := read_manifest(path, RunRow))
+    return read_runs(rows, settings, path.name), list(rows["run"])

@@ -2,23 +2,27 @@
 
 import csv
 import re
-import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import h5py
+import nibabel as nib
 import numpy as np
 import torch
+from scipy.io import loadmat, whosmat
 from scipy.signal import butter, sosfiltfilt
 
 from fewscans.errors import InputError
 from fewscans.fingerprinting.cohort import Cohort
 from fewscans.fingerprinting.connectivity import z_score
-from fewscans.manifest import MISSING, read_text
+from fewscans.tables import MISSING, read_text
 
 MIN_VOLUMES, MAX_VOLUMES, MAX_REGIONS = 50, 20_000, 1200
 COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")  # a spreadsheet's #DIV/0! is a bad cell, not a comment
+CIFTI_SUFFIX = ".ptseries.nii"
 TEXT_SUFFIXES = (".tsv", ".csv", ".txt", ".1d")
 
 
@@ -81,19 +85,64 @@ def _read_array(path: Path) -> np.ndarray:
         return archive["data" if "data" in archive else archive.files[0]]
 
 
+def _read_matlab(path: Path) -> np.ndarray:
+    """The file's one matrix, or the one named `data`. Version 7.3 files are HDF5, with their axes reversed."""
+
+    def choose(shapes: dict[str, tuple[int, ...]]) -> str:
+        names = [name for name, shape in shapes.items() if len(shape) == 2 and min(shape) > 1]
+        if "data" not in names and len(names) != 1:
+            raise InputError(
+                f"it holds the matrices {', '.join(names) or 'none'}. Save the series alone, or as 'data'."
+            )
+        _check_shape(shapes[name := "data" if "data" in names else names[0]])
+        return name
+
+    if h5py.is_hdf5(path):
+        with h5py.File(path) as file:
+            return file[choose({name: getattr(item, "shape", ()) for name, item in file.items()})][()].T
+    name = choose({name: shape for name, shape, _ in whosmat(path)})
+    return loadmat(path, variable_names=[name])[name]
+
+
+def _read_cifti(path: Path) -> Any:
+    return nib.Cifti2Image.from_filename(path)
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if max(shape) > MAX_VOLUMES or min(shape) > MAX_REGIONS:
+        raise InputError(f"{shape} is over the limit of {MAX_VOLUMES} volumes × {MAX_REGIONS} regions.")
+
+
+def region_names(path: Path, regions: int) -> list[str] | None:
+    """What a readable file calls its regions, if it names them."""
+    if path.name.lower().endswith(CIFTI_SUFFIX):
+        return [str(name) for name in _read_cifti(path).header.get_axis(1).name]
+    if path.suffix.lower() not in TEXT_SUFFIXES:
+        return None
+    for _, cells in _split_lines(read_text(path)[:200_000])[:5]:
+        names = [cell.lstrip("#").lower() for cell in cells if _number(cell) is None]
+        if len(names) in (regions, regions + 1) and all(names[-regions:]):
+            return names[-regions:]
+    return None
+
+
 def read_series(path: Path) -> np.ndarray:
     """A file's table of numbers, either way round. Missing values are NaN."""
-    if (suffix := path.suffix.lower()) not in (".npy", ".npz", *TEXT_SUFFIXES):
-        raise InputError(f"'{suffix}' files are not read. Use NIfTI, .npy, .npz, .tsv, .csv, .txt or .1D.")
+    readers: dict[str, Callable[[Path], Any]] = dict.fromkeys(TEXT_SUFFIXES, _read_table)
+    readers |= {".npy": _read_array, ".npz": _read_array, ".mat": _read_matlab}
+    readers[CIFTI_SUFFIX] = lambda cifti: _read_cifti(cifti).dataobj
+    if (suffix := CIFTI_SUFFIX if path.name.lower().endswith(CIFTI_SUFFIX) else path.suffix.lower()) not in readers:
+        raise InputError(f"'{suffix}' files are not read. Use NIfTI, {', '.join(readers)}.")
     try:
-        table = _read_table(path) if suffix in TEXT_SUFFIXES else _read_array(path)
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, csv.Error):
+        table = readers[suffix](path)
+        if table.ndim != 2 or table.dtype.kind not in "fiu":
+            raise InputError(f"it holds {table.dtype} of shape {table.shape}, not numbers as volumes × regions.")
+        _check_shape(table.shape)
+        return np.array(table, dtype=np.float32)
+    except (InputError, MemoryError):
+        raise
+    except Exception:  # each library raises its own kinds
         raise InputError(f"it is damaged, or not a {suffix} file of numbers. Copy or export it again.") from None
-    if table.ndim != 2 or table.dtype.kind not in "fiu":
-        raise InputError(f"it holds {table.dtype} of shape {table.shape}, not numbers as volumes × regions.")
-    if max(table.shape) > MAX_VOLUMES or min(table.shape) > MAX_REGIONS:
-        raise InputError(f"{table.shape} is over the limit of {MAX_VOLUMES} volumes × {MAX_REGIONS} regions.")
-    return np.array(table, dtype=np.float32)
 
 
 def evident_regions(table: np.ndarray) -> int | None:

@@ -39,6 +39,11 @@ class Settings(RunSettings):
     probes_s: ListOf[PositiveFloat] = (30, 60, 90, 270)
     permutations: int = Field(100_000, ge=100, le=10_000_000)
 
+    # New people
+    saved_gallery: Path | None = None  # a saved gallery; None builds one
+    new_runs: Path | None = None  # a manifest of runs to identify
+    false_accept_rate: float = Field(0.05, gt=0, lt=1)
+
     # Training. None leaves each method its own value, from recipes.py.
     epochs: int | None = Field(None, ge=1, le=10_000)
     learning_rate: PositiveFloat | None = None

@@ -13,6 +13,11 @@ def principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
     return values / len(rows), rows.T @ vectors / values.sqrt() if wide else vectors
 
 
+def whiten(features: Tensor, axes: Tensor, cut: Tensor) -> Tensor:
+    """Take the share `cut` off each axis."""
+    return features - (features @ axes * cut) @ axes.T
+
+
 class Whitener:
     """Multiplies by (I + W / ridge)^-½, where W is the covariance of the deviations, scaled to a mean variance of 1.
 
@@ -24,4 +29,4 @@ class Whitener:
         self.cut = 1 - (1 + variances / (ridge * deviations.square().mean())).rsqrt()
 
     def __call__(self, features: Tensor) -> Tensor:
-        return features - (features @ self.axes * self.cut) @ self.axes.T
+        return whiten(features, self.axes, self.cut)

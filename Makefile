@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+# Two test workers with one thread each: trainings that share cores slow each other tenfold.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2
+
+.PHONY: run lab test lint bench lessons
+
+run: $(READY)
+	$(BIN)/fewscans run $(ARGS)
+
+lab: $(READY)
+	$(BIN)/python -m jupyterlab notebooks/00_start_here.ipynb --ServerApp.root_dir=. $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(PYTEST) --dist worksteal
+	out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && \
+	FEWSCANS_SIZE=smoke FEWSCANS_OUT=$$out $(PYTEST) --dist loadscope --nbval-lax --nbval-current-env --nbval-cell-timeout 600 notebooks
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Refresh the outputs that are stored in notebooks/, for example with ARGS="03 04".
+lessons: $(READY)
+	rm -rf output/lessons
+	$(BIN)/fewscans run $(or $(ARGS),all) --size laptop --out output/lessons
+	$(BIN)/python .ci/store_outputs.py output/lessons/notebooks/*.ipynb
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	touch $@

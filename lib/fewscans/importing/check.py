@@ -1,0 +1,110 @@
+"""`fewscans check`: read every file of a manifest, say what it holds, and find every problem in one go."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nibabel as nib
+import pandas as pd
+
+from fewscans.dementia import hdf5
+from fewscans.dementia.quality import CUT_OFF_MARK
+from fewscans.dementia.rows import copies, inspect_scan_table, unify_spelling
+from fewscans.dementia.scans import prepare_scans
+from fewscans.dementia.settings import Settings as ScanSettings
+from fewscans.dementia.splits import assign_folds
+from fewscans.dementia.study import split_related
+from fewscans.errors import InputError
+from fewscans.fingerprinting.runs import RunRow, check_rows, read_runs, refuse_copies, select_runs
+from fewscans.fingerprinting.settings import Settings as RunSettings
+from fewscans.manifest import inspect_manifest
+from fewscans.store import Store
+from fewscans.tables import has_columns
+
+PLACE = re.compile(r", (?:row \d+|group [^\s:)]+)")
+
+
+def _keep_going(step: Callable[[pd.DataFrame], object], rows: pd.DataFrame, problems: list[str]) -> pd.DataFrame:
+    """Repeat a step without the rows that it objects to, so that no problem hides another. Returns the sound rows."""
+    while len(rows):
+        try:
+            step(rows)
+            break
+        except InputError as error:
+            problems += error.problems
+            blamed = {place[0] for problem in error.problems if (place := PLACE.search(problem))}
+            sound = rows[[not (place := PLACE.search(where)) or place[0] not in blamed for where in rows["where"]]]
+            if len(sound) == len(rows):
+                break
+            rows = sound.reset_index(drop=True)
+    return rows
+
+
+def _counts(values: pd.Series) -> str:
+    return ", ".join(f"{value} ({count})" for value, count in values.value_counts().sort_index().items()) or "not given"
+
+
+def _grid(path: str) -> str:
+    if path.lower().endswith(hdf5.SUFFIXES):
+        return "CAT12's, in HDF5"
+    image = nib.load(path)
+    sizes = "×".join(f"{mm:g}" for mm in nib.affines.voxel_sizes(image.affine).round(2))  # type: ignore[attr-defined]
+    return f"{'×'.join(map(str, image.shape[:3]))} at {sizes} mm"  # type: ignore[attr-defined]
+
+
+def _check_scans(path: Path, role: str | None, settings: ScanSettings) -> list[str]:
+    rows, problems = inspect_scan_table(path, labelled=False)
+    role = role or ("target" if rows["label"].notna().any() else "unlabeled")
+    if role in ("target", "related"):
+        rows, problems = inspect_scan_table(path, labelled=True)
+    if rows.empty:
+        return problems
+    low_quality = rows["quality"] >= CUT_OFF_MARK
+    rows = listed = unify_spelling(rows)[~low_quality | (role == "new")]
+    print(f"{len(rows)} scans of {rows['person'].nunique()} people, checked as the {role} cohort.")
+    print(f"Rated below B-: {low_quality.sum()}.")
+    for name, column in {"Labels": "label", "Sex": "sex", "Sites": "site"}.items():
+        print(f"{name}: {_counts(rows[column])}.")
+    print(f"Ages: {rows['age'].min():g} to {rows['age'].max():g}." if rows["age"].notna().any() else "Ages: not given.")
+    found: list[str] = []
+    rows = _keep_going(
+        lambda sound: found.extend(copies(prepare_scans(sound, 24, Store(settings.cache)).table)), rows, problems
+    )
+    print(f"Grids: {_counts(rows['path'].map(_grid))}.")
+    if role == "target":
+        _keep_going(lambda all_rows: assign_folds(all_rows, settings.folds, settings.seed), listed, problems)
+    elif role == "related":
+        _keep_going(lambda all_rows: split_related(all_rows, settings.seed), listed, problems)
+    return problems + found
+
+
+def _check_runs(path: Path, role: str | None, settings: RunSettings) -> list[str]:
+    rows, problems = inspect_manifest(path, RunRow)
+    per_person = rows["participant_id"].value_counts()
+    print(f"{len(rows)} runs of {len(per_person)} people.\nRuns per person: {_counts(per_person)}.")
+    print(f"TR in seconds: {_counts(rows['tr'])}.")
+    if role != "new":
+        _keep_going(lambda listed: select_runs(listed, path), rows, problems)
+
+    def read(sound: pd.DataFrame) -> None:
+        cohort = read_runs(sound, settings, path.name)
+        volumes = Counter(len(run) for run in cohort.series)
+        print(f"Regions: {len(cohort.columns)}.\nVolumes: {min(volumes)} to {max(volumes)}.")
+        try:
+            refuse_copies(cohort.series, sound)
+        except InputError as error:
+            problems.extend(error.problems)
+
+    _keep_going(read, _keep_going(check_rows, rows, problems), problems)
+    return problems
+
+
+def find_problems(path: Path, role: str | None, parameters: Mapping[str, str]) -> list[str]:
+    """Print what the manifest holds, and return all that would stop a run."""
+    is_table = not path.name.lower().endswith((*hdf5.SUFFIXES, ".nii", ".nii.gz"))
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        if is_table and ((has := has_columns(path))(["tr"]) or (has(["run"]) and not has(["label"]))):
+            return _check_runs(path, role, RunSettings.from_parameters({**parameters, "out": scratch}))
+        return _check_scans(path, role, ScanSettings.from_parameters({**parameters, "out": scratch}))
