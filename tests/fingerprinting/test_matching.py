@@ -13,7 +13,6 @@ from fewscans.errors import InputError
 from fewscans.fingerprinting.baselines import Geodesic, PartialCorrelation, Pearson, Tangent
 from fewscans.fingerprinting.cohort import Cohort
 from fewscans.fingerprinting.connectivity import correlation, edges, partial_correlation, shrunk_correlation
-from fewscans.fingerprinting.plots import umap_points
 from fewscans.fingerprinting.recommended import Recommended
 from fewscans.fingerprinting.scoring import Trials, run_trials
 from fewscans.fingerprinting.splits import (
@@ -28,6 +27,7 @@ from fewscans.fingerprinting.splits import (
 from fewscans.fingerprinting.stats import crossing, intraclass_correlation, permutation_p, t_statistic
 from fewscans.fingerprinting.study import score_methods
 from fewscans.fingerprinting.whitening import Whitener
+from fewscans.projection import umap_points
 from tests.fingerprinting.conftest import make_cohort
 
 METHODS = [Pearson, PartialCorrelation, Geodesic, Tangent, Recommended]

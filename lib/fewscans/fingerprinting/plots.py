@@ -1,6 +1,5 @@
 """The figures that more than one lesson draws, and those too long to write out in a lesson."""
 
-import warnings
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -14,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from fewscans.fingerprinting.cohort import Cohort
 
-FEWEST_UMAP_POINTS = 8
 _PALETTE = sns.color_palette("colorblind")
 COLOURS = {  # a method keeps its colour from lesson to lesson
     "pearson": _PALETTE[7],
@@ -49,21 +47,6 @@ def plot_accuracy(results: pd.DataFrame, x: str, xlabel: str, ax: Axes | None = 
 def with_seconds(results: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
     """For plotting: whole runs, whose length is left empty in results, get the length of the longest run."""
     return results.fillna({"segment_s": round(cohort.longest_s), "probe_s": round(cohort.longest_s)})
-
-
-def umap_points(embeddings: ArrayLike, seed: int = 0, start: np.ndarray | None = None) -> np.ndarray | None:
-    """[points, 2] with UMAP's defaults, as in the paper. `start` is an earlier layout to move on from."""
-    values = np.asarray(embeddings)
-    if len(values) < FEWEST_UMAP_POINTS:
-        print(f"UMAP needs at least {FEWEST_UMAP_POINTS} points to mean anything, and there are {len(values)}.")
-        return None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ImportWarning)  # about its optional TensorFlow part
-        warnings.filterwarnings("ignore", "compatibility_layout")  # its default is the paper's 0.5 layout
-        from umap import UMAP
-
-        init = "pca" if start is None else start
-        return UMAP(min(15, len(values) - 1), init=init, random_state=seed, n_jobs=1).fit_transform(values)
 
 
 def _plot_ring(pairs: np.ndarray, weights: np.ndarray, cohort: Cohort, ax: Axes) -> None:

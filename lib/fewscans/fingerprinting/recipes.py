@@ -25,7 +25,7 @@ _LINEAR = Recipe("triplet", relu=False, start="orthogonal")
 
 RECIPES = {  # by method and scheme
     ("cross_entropy", "lro"): Recipe("cross_entropy", relu=False, epochs=100),
-    ("triplet", "lro"): replace(_LINEAR, epochs=100),
+    ("triplet", "lro"): replace(_LINEAR, learning_rate=3e-4, epochs=100),
     ("triplet", "lso"): replace(_LINEAR, learning_rate=1e-4, margin=0.03),
     ("triplet_naive", "lso"): Recipe("triplet"),
     ("triplet_whitened", "lso"): replace(
