@@ -30,6 +30,8 @@ dependencies:
   - scikit-learn>=1.6
   - scipy>=1.15
   - seaborn>=0.13
+  - submitit>=1.5
+  - tensorboard
   - threadpoolctl
   - tqdm
   - umap-learn>=0.5.7

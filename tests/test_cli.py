@@ -58,6 +58,8 @@ def test_users_text_stays_text_in_the_report(tmp_path):
         (tmp_path / folder).mkdir()
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("# <i>")]), notebook)
     rows = {"data": "<script>", "method": "linear", "scheme": "cv", "metric": "balanced_accuracy", "value": [0.5, 0.7]}
-    pd.DataFrame(rows).to_csv(tmp_path / "results" / "05_x.csv")
-    page = report.write_report([notebook]).read_text(encoding="utf-8")
-    assert "60.0 ± 14.1 %" in page and "&lt;script&gt;" in page and "<i>" not in page
+    pd.DataFrame(rows).to_csv(tmp_path / "results" / "05_x.csv", index=False)
+    page = report.write_report(tmp_path / "r.html", report.headlines([notebook]), {"<i>": notebook}).read_text(
+        encoding="utf-8"
+    )
+    assert "60.0 ± 14.1" in page and "&lt;script&gt;" in page and "<i>" not in page

@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from fewscans.errors import raise_problems
+from fewscans.files import stamp
 from fewscans.tables import MISSING, read_rows, read_text  # noqa: F401
 
 Number = Annotated[float, BeforeValidator(lambda cell: cell.replace(",", ".") if isinstance(cell, str) else cell)]
@@ -65,5 +66,4 @@ def read_manifest(path: Path | str, row_model: type[ManifestRow]) -> pd.DataFram
 
 
 def file_stamps(manifest: pd.DataFrame) -> list[tuple[str, int, int]]:
-    """Each file's path, size and modification time: a cache key that changes when an input does."""
-    return [(file, (stat := Path(file).stat()).st_size, stat.st_mtime_ns) for file in manifest["path"]]
+    return [stamp(Path(file)) for file in manifest["path"]]

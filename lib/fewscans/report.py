@@ -1,6 +1,6 @@
 """The headline table and the HTML report of a run, made from its executed notebooks and results files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jinja2
@@ -11,7 +11,7 @@ from fewscans.files import atomic
 
 HEADLINE_LESSONS = ("05", "06", "11", "12")
 HEADLINE_METRICS = ("balanced_accuracy", "accuracy")
-CONDITIONS = ("data", "method", "scheme", "segment_s", "probe_s", "gallery", "metric")
+NOT_CONDITIONS = ("fold", "repeat", "value", "train_people")
 
 PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>Few Scans report</title>
@@ -22,51 +22,55 @@ table { border-collapse: collapse } td, th { padding: .2rem .7rem; text-align: l
 </style>
 <h1>Few Scans report</h1>
 <p>Research software, not a medical device. Each row and figure names its data.</p>
+{% for title, problem in failures.items() %}<h2>Failed: {{ title }}</h2><pre>{{ problem }}</pre>{% endfor %}
 {{ table | safe }}
-{% for lesson in lessons %}
-<h2>{{ lesson.title }}</h2>
-<p><a href="notebooks/{{ lesson.file | urlencode }}">The executed notebook</a></p>
-{% for png in lesson.figures %}<img alt="Figure {{ loop.index }}" src="data:image/png;base64,{{ png }}">{% endfor %}
+{% for title, link, figures in sections %}
+<h2>{{ title }}</h2>
+<p><a href="{{ link | urlencode }}">The executed notebook</a></p>
+{% for png in figures %}<img alt="Figure {{ loop.index }}" src="data:image/png;base64,{{ png }}">{% endfor %}
 {% endfor %}
 </html>
 """
 
 
+def read_results(notebook: Path) -> pd.DataFrame:
+    """An executed lesson's results as text cells; empty if the lesson writes none."""
+    path = notebook.parents[1] / "results" / f"{notebook.stem}.csv"
+    return pd.read_csv(path, dtype=str, keep_default_na=False) if path.exists() else pd.DataFrame()
+
+
+def summarise(results: pd.DataFrame, first: Sequence[str]) -> pd.DataFrame:
+    """Mean ± SD over folds and repeats, in percent: of the accuracies if there are any, else of every metric."""
+    if results.empty:
+        return results
+    main = results[results["metric"].isin(HEADLINE_METRICS)]
+    rows = (main if len(main) else results).fillna("")
+    rest = [name for name in rows if name not in (*first, *NOT_CONDITIONS, "metric") and rows[name].any()]
+    percent = (100 * pd.to_numeric(rows["value"])).groupby(
+        [rows[name] for name in (*first, *rest, "metric")], sort=False
+    )
+    text = percent.agg(lambda values: f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if len(values) > 1 else ""))
+    return text.rename("percent").reset_index()
+
+
 def headlines(executed: Sequence[Path]) -> pd.DataFrame:
-    """Mean and SD over folds and repeats of each main result."""
-    rows = []
-    for notebook in executed:
-        if notebook.name[:2] not in HEADLINE_LESSONS:
-            continue
-        table = pd.read_csv(notebook.parents[1] / "results" / f"{notebook.stem}.csv", dtype=str, keep_default_na=False)
-        table = table[table["metric"].isin(HEADLINE_METRICS)]
-        conditions = [name for name in CONDITIONS if name in table]
-        for values, group in table.groupby(conditions, sort=False):
-            percent = 100 * pd.to_numeric(group["value"])
-            spread = f" ± {percent.std():.1f}" if len(percent) > 1 else ""
-            result = f"{percent.mean():.1f}{spread} %"
-            rows.append({"lesson": notebook.name[:2], **dict(zip(conditions, values)), "result": result})
-    summary = pd.DataFrame(rows).fillna("")
-    return summary[[name for name in ("lesson", *CONDITIONS, "result") if name in summary and summary[name].any()]]
+    tables = [read_results(path).assign(lesson=path.name[:2]) for path in executed if path.name[:2] in HEADLINE_LESSONS]
+    return summarise(pd.concat(tables or [pd.DataFrame()], ignore_index=True), ["lesson"])
 
 
-def _section(path: Path) -> dict[str, object]:
-    cells = nbformat.read(path, as_version=4).cells
+def _figures(notebook: Path) -> list[str]:
+    cells = nbformat.read(notebook, as_version=4).cells
     outputs = [output.get("data", {}) for cell in cells for output in cell.get("outputs", [])]
-    title = cells[0].source.splitlines()[0].lstrip("# ")
-    return {
-        "title": title,
-        "file": path.name,
-        "figures": [data["image/png"] for data in outputs if "image/png" in data],
-    }
+    return [data["image/png"] for data in outputs if "image/png" in data]
 
 
-def write_report(executed: Sequence[Path]) -> Path:
-    """One self-contained page with the headline table and every figure."""
-    summary = headlines(executed)
+def write_report(
+    path: Path, summary: pd.DataFrame, notebooks: Mapping[str, Path], failures: Mapping[str, str] | None = None
+) -> Path:
+    """One self-contained page with a table, and under each title a notebook's figures."""
     table = "" if summary.empty else summary.to_html(index=False, border=0, justify="left")
-    page = jinja2.Template(PAGE, autoescape=True).render(table=table, lessons=[_section(path) for path in executed])
-    path = executed[0].parents[1] / "report.html"
+    sections = [(title, file.relative_to(path.parent).as_posix(), _figures(file)) for title, file in notebooks.items()]
+    page = jinja2.Template(PAGE, autoescape=True).render(table=table, sections=sections, failures=failures or {})
     with atomic(path) as partial:
         partial.write_text(page, encoding="utf-8")
     return path

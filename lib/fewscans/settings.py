@@ -34,6 +34,7 @@ class RunSettings(BaseModel):
 
     size: Literal["smoke", "laptop", "paper"] = "laptop"
     out: Path = Path("output")
+    shared: Path | None = None  # a folder for the cache and downloads that several runs share; None is `out`
     seed: int = Field(0, ge=0, lt=2**31)
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
 
@@ -67,4 +68,8 @@ class RunSettings(BaseModel):
     @property
     def cache(self) -> Path:
         """Where prepared data and trained networks are kept."""
-        return self.out / "cache"
+        return (self.shared or self.out) / "cache"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.cache.with_name("tensorboard")

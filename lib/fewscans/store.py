@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from fewscans.errors import InputError
-from fewscans.files import atomic
+from fewscans.files import atomic, digest, to_json
 
 FORMAT_VERSION = 1
 Tensors = dict[str, torch.Tensor]
@@ -22,17 +22,6 @@ Tensors = dict[str, torch.Tensor]
 
 class UnreadableFile(InputError):
     """Missing, damaged, or not the kind of file that was expected."""
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # arrays, tensors, series
-        return value.tolist()
-    return str(value) if isinstance(value, Path) else vars(value)  # dataclasses, pydantic models
-
-
-def digest(key: Any) -> str:
-    """A short name that changes whenever any part of the key does."""
-    return hashlib.sha256(json.dumps(key, sort_keys=True, default=_plain).encode()).hexdigest()[:20]
 
 
 def prefixed(prefix: str, tensors: Mapping[str, torch.Tensor]) -> Tensors:
@@ -54,7 +43,7 @@ def _checksum(tensors: Tensors, description: str) -> str:
 def write_tensors(path: Path, kind: str, tensors: Mapping[str, torch.Tensor], description: Any = None) -> Tensors:
     """Write tensors with a JSON description, and return them as they will be read."""
     plain = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
-    text = json.dumps(description, default=_plain)
+    text = json.dumps(description, default=to_json)
     header = {
         "kind": kind,
         "format_version": str(FORMAT_VERSION),

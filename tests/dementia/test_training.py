@@ -163,3 +163,9 @@ def test_repeat_visits_do_not_narrow_the_interval():
     once = pd.DataFrame({"person": range(200), "label": ["A", "B"] * 100, "predicted": ["A", "B"] * 75 + ["C"] * 50})
     assert person_interval(once, 0) == pytest.approx((0.69, 0.81), abs=0.01)
     assert person_interval(pd.concat([once] * 5, ignore_index=True), 0) == pytest.approx(person_interval(once, 0))
+
+
+def test_lack_of_memory_stops_with_advice(study, smoke, monkeypatch):
+    monkeypatch.setattr(stages.Supervised, "forward", lambda *_: torch.empty(2**50))
+    with pytest.raises(InputError, match=r"not enough memory.*finetune_batch"):
+        scratch(study.folds[0], smoke.but(seed=5))

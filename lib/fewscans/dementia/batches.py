@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
-from fewscans.dementia import augment
+from fewscans.dementia import augment, ranks
 from fewscans.dementia.scans import Scans
 from fewscans.devices import free_bytes
+from fewscans.errors import InputError
 
 RESIDENT_SHARE = 0.3  # of the device's free memory that a cohort may take
 
@@ -16,6 +17,9 @@ RESIDENT_SHARE = 0.3  # of the device's free memory that a cohort may take
 def batch_rows(n_scans: int, batch: int, seed: int, step: int) -> np.ndarray:
     """Each epoch is a fresh shuffle cut into full batches; a cohort smaller than a batch is one batch."""
     batch = min(batch, n_scans)
+    if batch < ranks.count():
+        raise InputError(f"A batch of {batch} scans cannot be shared by {ranks.count()} processes. Use fewer.")
+    batch -= batch % ranks.count()
     epoch, position = divmod(step, n_scans // batch)
     return np.random.default_rng([seed, 0, epoch]).permutation(n_scans)[position * batch : (position + 1) * batch]
 
@@ -36,6 +40,9 @@ def batches(
     def load(step: int) -> list[torch.Tensor]:
         rows = batch_rows(len(scans), batch, seed, step)
         matrices = augmentation.draw(views * len(rows), np.random.default_rng([seed, 1, step]))
+        share = len(rows) // ranks.count()  # every process draws the whole batch, and keeps its own part
+        own = slice(ranks.index() * share, (ranks.index() + 1) * share)
+        rows, matrices = rows[own], matrices.unflatten(0, (views, -1))[:, own].flatten(0, 1).contiguous()
         parts = [torch.from_numpy(rows), matrices] + ([scans.half_volumes(rows)] if resident is None else [])
         return [part.pin_memory() for part in parts] if device.type == "cuda" else parts
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from fewscans.dementia import ranks
 from fewscans.store import Tensors, UnreadableFile, prefixed, read_tensors, under, write_tensors
 
 EVERY_S = 60.0
@@ -24,7 +25,7 @@ class Checkpoint:
     saved_at: float = field(default_factory=time.monotonic)
 
     def save_if_due(self, steps_done: int, history: Tensors) -> None:
-        if self.path is None or time.monotonic() - self.saved_at < EVERY_S:
+        if self.path is None or ranks.index() or time.monotonic() - self.saved_at < EVERY_S:
             return
         generator = torch if self.device.type == "cpu" else torch.get_device_module(self.device)
         state = prefixed("modules", self.modules.state_dict()) | prefixed("history", history)

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from fewscans.dementia import ranks
 from fewscans.dementia.network import Encoder
 
 CHANNELS_LAST = torch.channels_last_3d
@@ -114,10 +115,10 @@ def residual_block(block: Any, x: torch.Tensor) -> torch.Tensor:
 
 
 class FastEncoder(Encoder):
-    """Other devices, and gradients with respect to the image, take the plain path."""
+    """Other devices, several processes, and gradients with respect to the image, take the plain path."""
 
     def feature_maps(self, volumes: torch.Tensor) -> list[torch.Tensor]:
-        if volumes.device.type != "cpu" or volumes.requires_grad:
+        if volumes.device.type != "cpu" or volumes.requires_grad or ranks.count() > 1:
             return super().feature_maps(volumes)
         maps = [stem(self.stem, volumes)]
         for block in self.blocks:

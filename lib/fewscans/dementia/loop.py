@@ -7,10 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import psutil
 import torch
 from torch import nn
 
+from fewscans.curves import write_curves
+from fewscans.dementia import ranks
 from fewscans.dementia.augment import Augmentation
 from fewscans.dementia.batches import batches
 from fewscans.dementia.checkpoint import Checkpoint
@@ -79,6 +82,17 @@ def _check_memory(objective: Objective, scans: Scans, schedule: Schedule, device
         raise MemoryError
 
 
+def _prepare(objective: Objective, schedule: Schedule, device: torch.device) -> Callable[..., Tensors]:
+    """Place the objective, and wrap it for several processes, or compile it for a long run on one GPU."""
+    if ranks.count() > 1:
+        ranks.share_batch_norms(objective, device)
+    place(objective, device)
+    if ranks.count() > 1:
+        return nn.parallel.DistributedDataParallel(objective)
+    compiles = device.type == "cuda" and schedule.steps >= COMPILE_FROM_STEPS and find_spec("triton")
+    return torch.compile(objective, mode="reduce-overhead") if compiles else objective
+
+
 @memory_advice("Lower this stage's batch (`pretrain_batch`, `distil_batch` or `finetune_batch`), or `grid`.")
 def train(
     objective: Objective,
@@ -89,21 +103,22 @@ def train(
     label: str = "Training",
     after_step: Callable[[int], None] | None = None,
     checkpoint_path: Path | None = None,
+    curves_folder: Path | None = None,
 ) -> Tensors:
     """Train in place, and return each loss term at every step. An `after_step` that is a module is checkpointed too."""
     _check_memory(objective, scans, schedule, device)
     keep_freed_memory()
-    place(objective, device)
+    forward = _prepare(objective, schedule, device)
     optimisers = objective.optimisers(schedule)
-    compiles = device.type == "cuda" and schedule.steps >= COMPILE_FROM_STEPS and find_spec("triton")
-    forward = torch.compile(objective, mode="reduce-overhead") if compiles else objective
     modules = nn.ModuleList(part for part in (objective, after_step) if isinstance(part, nn.Module))
     checkpoint = Checkpoint(checkpoint_path, modules, optimisers, device)
     steps_done, history = checkpoint.restore()
     steps = range(steps_done, schedule.steps)
     stream = batches(scans, schedule.augmentation, objective.views, schedule.batch, steps, seed, device)
     objective.train()
-    for step, (views, rows) in enumerate(progress(stream, label, len(steps)), steps.start):
+    for step, (views, rows) in enumerate(stream if ranks.index() else progress(stream, label, len(steps)), steps.start):
+        if ranks.count() > 1:  # each process needs dropout of its own, also after a resume
+            torch.manual_seed(np.random.default_rng([seed, 2, step, ranks.index()]).integers(2**31))
         optimisers[0].param_groups[0]["lr"] = schedule.rate(step)
         with mixed_precision(device):
             terms = forward(views, rows)
@@ -114,8 +129,11 @@ def train(
         history = history or {name: torch.zeros(schedule.steps, device=device) for name in terms}
         for name, value in terms.items():
             history[name][step] = value.detach()
-        if (step % CHECK_LOSS_EVERY == 0 or step == schedule.steps - 1) and not history["loss"].isfinite().all():
-            raise InputError(f"{label}: the loss is not finite by step {step + 1}. Lower this stage's learning rate.")
+        if (step + 1) % CHECK_LOSS_EVERY == 0 or step + 1 == schedule.steps:
+            if not history["loss"].isfinite().all():
+                raise InputError(f"{label}: the loss is not finite by step {step + 1}. Lower its learning rate.")
+            if curves_folder and ranks.index() == 0:
+                write_curves(curves_folder, history, range(step - step % CHECK_LOSS_EVERY, step + 1))
         if after_step:
             after_step(step + 1)
         checkpoint.save_if_due(step + 1, history)

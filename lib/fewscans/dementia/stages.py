@@ -9,6 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from fewscans import plan
+from fewscans.curves import write_curves
+from fewscans.dementia import ranks
 from fewscans.dementia.augment import SELF_SUPERVISED, SUPERVISED
 from fewscans.dementia.fast import FastEncoder
 from fewscans.dementia.loop import Objective, Schedule, place, train
@@ -70,17 +73,28 @@ def _stage(
 
     store = open_store(settings.cache)
     checkpoint = store.path(name, key, ".checkpoint")
+    curves_folder = settings.tensorboard / checkpoint.stem
 
     def compute() -> Tensors:
-        history = train(objective, scans, schedule, settings.seed, device, name.capitalize(), keep_best, checkpoint)
+        label = name.capitalize()
+        history = train(objective, scans, schedule, settings.seed, device, label, keep_best, checkpoint, curves_folder)
         if keep_best:
-            history["validation_balanced_accuracy"] = keep_best.accuracies
+            history |= (validated := {"validation_balanced_accuracy": keep_best.accuracies})
+            write_curves(curves_folder, validated, range(schedule.steps))
         return prefixed("weights", (keep_best.best if keep_best else network).state_dict()) | prefixed(
             "history", history
         )
 
-    stored = store.fetch(name, key, compute)
-    checkpoint.unlink(missing_ok=True)
+    if plan.is_dry_run():
+        plan.note(name, checkpoint.stem, store.load(name, key) is not None)
+        blank = dict.fromkeys(["loss", "validation_balanced_accuracy"], torch.zeros(schedule.steps))
+        stored = prefixed("weights", network.state_dict()) | prefixed("history", blank)
+    elif ranks.index():  # the first process holds the lock and writes the result
+        stored = store.load(name, key) or compute()
+    else:
+        stored = store.fetch(name, key, compute)
+        checkpoint.unlink(missing_ok=True)
+    ranks.wait()
     history = dict(sorted(under("history", stored).items()))
     network.load_state_dict(under("weights", stored))
     place(network.eval(), device)

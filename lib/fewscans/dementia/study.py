@@ -113,6 +113,13 @@ def load_study(settings: Settings) -> Study:
     return Study(source, cohorts, make_folds(cohorts, settings), excluded[["cohort", "participant_id", "reason"]])
 
 
+def set_aside(study: Study, settings: Settings) -> tuple[Study, Scans]:
+    """A study without the first fold's test people, cut into folds anew, and those people's scans."""
+    aside = study.folds[0].test
+    cohorts = study.cohorts | {"target": study.target[~study.target.table["person"].isin(aside.people)]}
+    return replace(study, cohorts=cohorts, folds=make_folds(cohorts, settings)), aside
+
+
 def with_fewer_labels(study: Study, share: float, seed: int) -> Study:
     """The study with a stratified share of each fold's training and validation people, and the same test people."""
 

@@ -138,7 +138,7 @@ def read_series(path: Path) -> np.ndarray:
         if table.ndim != 2 or table.dtype.kind not in "fiu":
             raise InputError(f"it holds {table.dtype} of shape {table.shape}, not numbers as volumes × regions.")
         _check_shape(table.shape)
-        return np.array(table, dtype=np.float32)
+        return np.asarray(table).astype(np.float32)
     except (InputError, MemoryError):
         raise
     except Exception:  # each library raises its own kinds

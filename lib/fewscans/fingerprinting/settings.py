@@ -40,8 +40,8 @@ class Settings(RunSettings):
     permutations: int = Field(100_000, ge=100, le=10_000_000)
 
     # New people
-    saved_gallery: Path | None = None  # a saved gallery; None builds one
-    new_runs: Path | None = None  # a manifest of runs to identify
+    saved_gallery: Path | None = None  # to identify `new_runs` in
+    new_runs: Path | None = None  # a manifest, or one run
     false_accept_rate: float = Field(0.05, gt=0, lt=1)
 
     # Training. None leaves each method its own value, from recipes.py.
@@ -58,6 +58,8 @@ class Settings(RunSettings):
             raise ValueError("`data` = lemon needs `folder`: the folder that holds the sub-* folders.")
         if self.folder and self.data == "simulated":
             raise ValueError("`folder` is only used with `data` = lemon or hcp. Set `data` too.")
+        if bool(self.saved_gallery) != bool(self.new_runs):
+            raise ValueError("`saved_gallery` and `new_runs` go together. Give both.")
         if len(self.band_hz) != 2 or self.band_hz[0] >= self.band_hz[1]:
             raise ValueError("`band_hz` is a lower and a higher frequency, such as [0.01, 0.1].")
         if self.regions and not 3 <= len(set(self.regions)) == len(self.regions):

@@ -18,7 +18,7 @@ def find_manifest(settings: Settings) -> Path:
     """The user's manifest, or that of the named data, which are simulated, fetched or listed as needed."""
     if settings.runs:
         return settings.runs
-    home = settings.out / "data"
+    home = settings.cache.with_name("data")
     if settings.data == "hcp":
         return fetch_hcp((settings.folder or home / "hcp").expanduser(), settings.accept_terms)
     if settings.data == "lemon" and settings.folder:

@@ -2,19 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.func import stack_module_state
 from torch.nn.functional import batch_norm, cross_entropy
 
-from fewscans.devices import free_bytes, keep_freed_memory
+from fewscans.curves import write_curves
+from fewscans.devices import free_bytes, keep_freed_memory, memory_advice
+from fewscans.errors import InputError
 from fewscans.fingerprinting.cohort import Cohort
 from fewscans.fingerprinting.losses import paired_triplet_loss
 from fewscans.fingerprinting.network import FingerprintNetwork
 from fewscans.fingerprinting.recipes import Recipe
 from fewscans.fingerprinting.segments import Segments, TabledSegments, table_fits
 from fewscans.fingerprinting.training import Job, build_network, draw_batches
+from fewscans.plan import is_dry_run
 
 CPU = torch.device("cpu")
 CPU_STACK_BYTES = 32 * 2**20  # a stack that outgrows the processor's cache is slower, not faster
@@ -57,16 +61,26 @@ class Stack:
         return self.members
 
 
-def _train_stack(jobs: Sequence[Job], segments: Segments, device: torch.device) -> list[FingerprintNetwork]:
+@memory_advice("Use fewer `regions`, or fewer people.")
+def _train_stack(
+    jobs: Sequence[Job], segments: Segments, device: torch.device, curves_folder: Path | None
+) -> list[FingerprintNetwork]:
     stack = Stack([build_network(job, segments) for job in jobs], jobs[0].recipe, device)
     numbers, labels = (torch.stack(parts, 1) for parts in zip(*(draw_batches(job, segments) for job in jobs)))
     segments.prepare(numbers)
     # Adam treats every number apart, and no loss depends on another member, so the sum trains each as if alone.
     optimiser = torch.optim.Adam(stack.weights.values(), stack.recipe.learning_rate, fused=True)
-    for step_numbers, step_labels in zip(numbers.to(device), labels.to(device)):
+    curves = torch.zeros(0 if is_dry_run() else len(numbers), len(jobs), device=device)
+    for curve, step_numbers, step_labels in zip(curves, numbers.to(device), labels.to(device)):
         optimiser.zero_grad()
-        stack.losses(segments.edges(step_numbers).to(device), step_labels).sum().backward()
+        losses = stack.losses(segments.edges(step_numbers).to(device), step_labels)
+        losses.sum().backward()
         optimiser.step()
+        curve.copy_(losses.detach())
+    if not curves.isfinite().all():
+        raise InputError(f"The loss of a {jobs[0].method} network is not finite. Lower `learning_rate`.")
+    if curves_folder and len(curves):
+        write_curves(curves_folder, dict(zip(map(str, jobs), curves.T)), range(0, len(curves), 1 + len(curves) // 50))
     return stack.unstack()
 
 
@@ -81,7 +95,7 @@ def stack_size(cohort: Cohort, job: Job, device: torch.device) -> int:
 
 
 def train_networks(
-    cohort: Cohort, jobs: Sequence[Job], device: torch.device = CPU
+    cohort: Cohort, jobs: Sequence[Job], device: torch.device = CPU, curves_folder: Path | None = None
 ) -> Iterator[tuple[Job, FingerprintNetwork]]:
     """Yield each job with its trained network, a stack at a time, so that memory does not grow with the sweep."""
     keep_freed_memory()
@@ -95,4 +109,4 @@ def train_networks(
             size = stack_size(cohort, alike[0], device)
             for start in range(0, len(alike), size):
                 members = alike[start : start + size]
-                yield from zip(members, _train_stack(members, segments, device))
+                yield from zip(members, _train_stack(members, segments, device, curves_folder))

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from fewscans import plan
 from fewscans.devices import pick_device
+from fewscans.files import digest
 from fewscans.fingerprinting.baselines import Matcher, Method
 from fewscans.fingerprinting.cohort import Cohort
 from fewscans.fingerprinting.losses import refuse_collapse
@@ -99,10 +101,13 @@ def score_networks(
 
     done = {job: rows(job, stored) for job in jobs if (stored := store.load("fingerprint", key(job)))}
     missing = [job for job in jobs if job not in done]
-    trained = train_networks(cohort, missing, pick_device(settings.device))
+    trained = train_networks(cohort, missing, pick_device(settings.device), settings.tensorboard / cohort.checksum[:8])
+    for job in jobs if plan.is_dry_run() else []:
+        plan.note(f"{job.method} network", digest(key(job)), job in done)
     for job, network in progress(trained, "Training networks", len(missing)):
         refuse_collapse(torch.nn.functional.normalize(network.embed(cohort.select(job.split.train[:32]))))
-        done[job] = rows(job, store.save("fingerprint", key(job), vars(run_trials(network, cohort, job.split))))
+        trials = vars(run_trials(network, cohort, job.split))
+        done[job] = rows(job, trials if plan.is_dry_run() else store.save("fingerprint", key(job), trials))
     return _table([row for job in jobs for row in done[job]])
 
 

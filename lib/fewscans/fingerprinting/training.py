@@ -28,6 +28,10 @@ class Job:
     segment_s: float | None  # None trains on whole runs
     seed: int
 
+    def __str__(self) -> str:
+        split, segments = self.split, f"{self.segment_s:g} s" if self.segment_s else "whole runs"
+        return f"{self.method}, {split.scheme}, {segments}/{len(split.train)} runs, fold {split.fold}, seed {self.seed}"
+
     def shape(self, cohort: Cohort) -> tuple[int, int, int]:
         """Training people, people in a batch, and steps. An epoch shows as many segments as there are runs."""
         people = len(cohort.person[self.split.train].unique())

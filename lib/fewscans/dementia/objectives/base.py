@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import nn
 
+from fewscans.dementia import ranks
 from fewscans.dementia.loop import Objective
 from fewscans.dementia.network import Encoder
 
@@ -38,4 +39,8 @@ class TwoViews(Objective):
 
     def embed(self, views: list[torch.Tensor]) -> list[torch.Tensor]:
         """Each view passes alone, so that batch norm never mixes the two."""
-        return [self.head(self.encoder(view)) for view in views]
+        return [self.project(self.encoder(view)) for view in views]
+
+    def project(self, features: torch.Tensor) -> torch.Tensor:
+        """The embeddings of the whole batch, also where several processes share it."""
+        return ranks.gather(self.head(features))

@@ -68,7 +68,7 @@ class DiRA(BarlowTwins):
     def forward(self, views: list[torch.Tensor], rows: torch.Tensor) -> Tensors:
         crop = views[0]
         maps = self.encoder.feature_maps(distort(crop))
-        za, zb = self.head(maps[-1].mean((2, 3, 4))), self.head(self.encoder(distort(views[1])))
+        za, zb = self.project(maps[-1].mean((2, 3, 4))), self.project(self.encoder(distort(views[1])))
         restored = self.decoder(maps, crop.shape[2:])
         # One backward pass serves both players, because each sees the other as a constant.
         frozen = {name: p.detach() for name, p in self.adversary.named_parameters()}
