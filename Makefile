@@ -4,7 +4,7 @@ READY := .venv/.installed
 # Two test workers with one thread each: trainings that share cores slow each other tenfold.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2
 
-.PHONY: run lab test lint bench lessons
+.PHONY: run lab test test-browser lint bench lessons site
 
 run: $(READY)
 	$(BIN)/fewscans run $(ARGS)
@@ -22,6 +22,13 @@ test: lint
 	out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && \
 	FEWSCANS_SIZE=smoke FEWSCANS_OUT=$$out $(PYTEST) --dist loadscope --nbval-lax --nbval-current-env --nbval-cell-timeout 600 notebooks
 
+test-browser: $(READY)-site
+	$(BIN)/python -m pytest -q -m browser tests/test_browser.py
+
+site: $(READY)-site
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs --doctree-dir output/doctrees . output/site
+	@echo "Open output/site/index.html"
+
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -34,4 +41,8 @@ lessons: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(READY)-site: $(READY)
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev,site]"
 	touch $@

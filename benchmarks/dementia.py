@@ -102,7 +102,7 @@ def cross_validation(device: torch.device, name: str = "cross_validation", size:
     validation, test = scans[:held_out], scans[held_out : 2 * held_out]
     folds = [Fold(k, scans, scans[340:], test, scans[120:340], validation, test) for k in range(5)]
     plain_teacher = Encoder(settings.channels).to(device).eval()
-    teacher = Model(FastEncoder(settings.channels), [], frozenset(), pd.DataFrame(), "untrained")
+    teacher = Model(FastEncoder(settings.channels), [], frozenset(), pd.DataFrame(), {}, "untrained")
 
     def ours(some_folds: list[Fold]) -> None:
         for fold in some_folds:

@@ -28,10 +28,11 @@ def test_mistakes_are_refused_before_any_work(arguments, message, tmp_path, caps
 
 def test_parameters_arrive_typed_and_only_in_their_track():
     typed = {"channels": "[4,8]", "seed": "7", "finetune_lr": "1e-3", "regions": "0, 2, 5"}
+    typed |= {"accept_terms": "false", "atlas": "010002"}
     dementia, fingerprinting = course.assign_parameters(course.find_lessons(["11", "5"]), typed).values()
     common = {"seed": 7, "size": "laptop", "out": "output"}
     assert dementia == {"channels": [4, 8], "finetune_lr": 0.001, **common}
-    assert fingerprinting == {"regions": [0, 2, 5], **common}
+    assert fingerprinting == {"regions": [0, 2, 5], "accept_terms": False, "atlas": "010002", **common}
 
 
 def test_the_lessons_themselves_are_never_overwritten(capsys):

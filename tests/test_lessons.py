@@ -62,3 +62,12 @@ def test_benchmarks_import_without_jupyter_monai_or_nilearn():
     block = "import sys; sys.modules.update(dict.fromkeys(['monai', 'nilearn', 'IPython', 'ipywidgets', 'papermill']))"
     command = [sys.executable, "-c", f"{block}; import benchmarks.__main__"]
     assert subprocess.run(command, cwd=course.NOTEBOOKS.parent).returncode == 0
+
+
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
+def test_each_widgets_function_is_also_called_directly(lesson):
+    """ipywidgets swallows a callback's exception, so only the direct call can fail a batch run."""
+    tree = ast.parse("\n".join(cell.source for cell in code_cells(lesson)))
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
+    explored = {call.args[0].id for call in calls if call.func.id == "explore"}
+    assert explored and explored <= {call.func.id for call in calls}

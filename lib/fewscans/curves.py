@@ -1,5 +1,6 @@
 """Write training curves where TensorBoard reads them: `tensorboard --logdir OUT/tensorboard`."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,7 +12,7 @@ def write_curves(folder: Path, curves: Mapping[str, torch.Tensor], steps: range)
     from torch.utils.tensorboard import SummaryWriter
 
     with SummaryWriter(str(folder)) as writer:
-        for name, curve in curves.items():
+        for name, curve in ((name, curve) for name, curve in curves.items() if curve.ndim == 1):
             for step, value in zip(steps, curve[steps.start : steps.stop : steps.step].tolist()):
-                if value == value:
+                if not math.isnan(value):
                     writer.add_scalar(name, value, step + 1)

@@ -126,7 +126,7 @@ def train(
         for optimiser in optimisers:
             optimiser.step()
             optimiser.zero_grad()
-        history = history or {name: torch.zeros(schedule.steps, device=device) for name in terms}
+        history = history or {name: torch.zeros(schedule.steps, *t.shape, device=device) for name, t in terms.items()}
         for name, value in terms.items():
             history[name][step] = value.detach()
         if (step + 1) % CHECK_LOSS_EVERY == 0 or step + 1 == schedule.steps:

@@ -11,6 +11,7 @@ from torch import nn
 from fewscans.dementia.network import Classifier, Encoder
 from fewscans.dementia.scans import Scans
 from fewscans.devices import mixed_precision
+from fewscans.store import Tensors
 
 INFERENCE_BATCH = 64
 
@@ -59,6 +60,7 @@ class Fitted:
 class Model(Fitted):
     network: Encoder | Classifier  # an encoder alone after self-supervision
     history: pd.DataFrame  # one row per step
+    matrices: Tensors  # the terms that are not one number a step
     key: str  # names everything that went into it
 
     @property

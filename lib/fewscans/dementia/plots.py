@@ -1,5 +1,6 @@
 """Figures that several lessons draw."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,7 +40,7 @@ def plot_curves(history: pd.DataFrame, title: str) -> None:
     for axis, name in zip(axes[0], history):
         values = history[name].dropna()
         axis.plot(values, linewidth=1, marker="o" if len(values) < 40 else None, markersize=4)
-        axis.set(xlabel="step", ylabel=name.replace("_", " "))
+        axis.set(xlabel="step", ylabel=textwrap.fill(name.replace("_", " "), 20))
     figure.suptitle(title)
     plt.show()
 

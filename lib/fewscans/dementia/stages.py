@@ -88,6 +88,7 @@ def _stage(
     if plan.is_dry_run():
         plan.note(name, checkpoint.stem, store.load(name, key) is not None)
         blank = dict.fromkeys(["loss", "validation_balanced_accuracy"], torch.zeros(schedule.steps))
+        blank["correlation"] = torch.zeros(schedule.steps, 1, 1)
         stored = prefixed("weights", network.state_dict()) | prefixed("history", blank)
     elif ranks.index():  # the first process holds the lock and writes the result
         stored = store.load(name, key) or compute()
@@ -99,8 +100,9 @@ def _stage(
     network.load_state_dict(under("weights", stored))
     place(network.eval(), device)
     people = scans.people.union(*(part.people for part in (start, validation) if part))
+    matrices = {term: history.pop(term) for term in list(history) if history[term].ndim > 1}
     curves = pd.DataFrame(history, index=pd.RangeIndex(1, schedule.steps + 1, name="step"))
-    return Model(network, scans.classes if isinstance(network, Classifier) else [], people, curves, digest([name, key]))
+    return Model(network, scans.classes if isinstance(network, Classifier) else [], people, curves, matrices, digest([name, key]))
 
 
 def _new_encoder(settings: Settings) -> Encoder:

@@ -33,7 +33,9 @@ class BarlowTwins(TwoViews):
         self.redundancy_weight = redundancy_weight
 
     def forward(self, views: list[torch.Tensor], rows: torch.Tensor) -> Tensors:
-        return barlow_twins_loss(*self.embed(views), self.redundancy_weight)
+        za, zb = self.embed(views)
+        a, b = (unit_columns(z[:, :16].detach().float()) for z in (za, zb))  # a corner of C, to watch it change
+        return barlow_twins_loss(za, zb, self.redundancy_weight) | {"correlation": a.T @ b}
 
 
 OBJECTIVE = BarlowTwins
