@@ -14,7 +14,9 @@ from fewscans import course
 
 pytestmark = pytest.mark.browser
 LESSON = "01_mri_preprocessing.ipynb"
-QUIET = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+QUIET = (
+    "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+)
 
 
 @pytest.fixture
@@ -46,7 +48,11 @@ def browser():
     assert chromium and driver, "Put chromium and chromedriver on the PATH."
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
-    for flag in [*QUIET.split(), "window-size=1200,1000", *["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)]:
+    for flag in [
+        *QUIET.split(),
+        "window-size=1200,1000",
+        *["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
+    ]:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
         yield chrome

@@ -16,7 +16,7 @@ from fewscans.dementia import checkpoint
 from fewscans.dementia.settings import Settings
 from fewscans.dementia.strategies import triplet_training
 from fewscans.dementia.study import load_study
-from fewscans.store import digest
+from fewscans.files import digest
 
 checkpoint.EVERY_S = 0.02
 settings = Settings(size="smoke", out=sys.argv[1], device="cpu", pretrain_steps=60, distil_steps=60, finetune_steps=60)
@@ -30,7 +30,7 @@ from fewscans.fingerprinting.settings import Settings
 from fewscans.fingerprinting.sources import load_cohort
 from fewscans.fingerprinting.splits import leave_runs_out
 from fewscans.fingerprinting.study import make_jobs, score_networks
-from fewscans.store import digest
+from fewscans.files import digest
 
 settings = Settings(size="smoke", out=sys.argv[1], device="cpu", epochs=8)
 cohort = load_cohort(settings)

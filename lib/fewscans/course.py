@@ -1,11 +1,12 @@
 """Find lessons, check their parameters and run them through papermill."""
 
+import json
 import os
 import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -53,6 +54,13 @@ def assign_parameters(lessons: Sequence[Path], parameters: Mapping[str, str]) ->
     return assigned
 
 
+def _is_editable_copy(notebook: Path) -> bool:
+    """Whether a whole notebook is there that papermill did not write."""
+    with suppress(OSError, ValueError, KeyError):
+        return "papermill" not in json.loads(notebook.read_bytes())["metadata"]
+    return False
+
+
 def run_lesson(lesson: Path, parameters: Mapping[str, Any]) -> Path:
     """Execute a lesson with its progress bars in the terminal, and return the executed notebook."""
     import logging
@@ -63,8 +71,8 @@ def run_lesson(lesson: Path, parameters: Mapping[str, Any]) -> Path:
     from fewscans.kernel import OwnKernel
 
     executed = Path(parameters["out"]) / "notebooks" / lesson.name
-    if executed.resolve() == lesson.resolve():
-        raise InputError(f"`--out {parameters['out']}` would overwrite the lessons themselves. Choose another folder.")
+    if executed.resolve() == lesson.resolve() or _is_editable_copy(executed):
+        raise InputError(f"`--out {parameters['out']}` would overwrite the lessons in it. Choose another folder.")
     executed.parent.mkdir(parents=True, exist_ok=True)
     logging.getLogger("papermill").setLevel(logging.ERROR)  # it warns of settings that the first cell does not list
     os.environ["FEWSCANS_PROGRESS"] = "text"

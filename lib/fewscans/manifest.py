@@ -9,8 +9,7 @@ import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from fewscans.errors import raise_problems
-from fewscans.files import stamp
-from fewscans.tables import MISSING, read_rows, read_text  # noqa: F401
+from fewscans.tables import read_rows
 
 Number = Annotated[float, BeforeValidator(lambda cell: cell.replace(",", ".") if isinstance(cell, str) else cell)]
 
@@ -63,7 +62,3 @@ def read_manifest(path: Path | str, row_model: type[ManifestRow]) -> pd.DataFram
     rows, problems = inspect_manifest(path, row_model)
     raise_problems(problems)
     return rows
-
-
-def file_stamps(manifest: pd.DataFrame) -> list[tuple[str, int, int]]:
-    return [stamp(Path(file)) for file in manifest["path"]]

@@ -8,6 +8,7 @@ import nbformat
 import pandas as pd
 
 from fewscans.files import atomic
+from fewscans.tables import percent_and_sd
 
 HEADLINE_LESSONS = ("05", "06", "11", "12")
 HEADLINE_METRICS = ("balanced_accuracy", "accuracy")
@@ -46,11 +47,8 @@ def summarise(results: pd.DataFrame, first: Sequence[str]) -> pd.DataFrame:
     main = results[results["metric"].isin(HEADLINE_METRICS)]
     rows = (main if len(main) else results).fillna("")
     rest = [name for name in rows if name not in (*first, *NOT_CONDITIONS, "metric") and rows[name].any()]
-    percent = (100 * pd.to_numeric(rows["value"])).groupby(
-        [rows[name] for name in (*first, *rest, "metric")], sort=False
-    )
-    text = percent.agg(lambda values: f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if len(values) > 1 else ""))
-    return text.rename("percent").reset_index()
+    groups = pd.to_numeric(rows["value"]).groupby([rows[name] for name in (*first, *rest, "metric")], sort=False)
+    return groups.agg(percent_and_sd).rename("percent").reset_index()
 
 
 def headlines(executed: Sequence[Path]) -> pd.DataFrame:

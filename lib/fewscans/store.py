@@ -62,8 +62,6 @@ def read_tensors(path: Path, kind: str) -> tuple[Tensors, Any]:
         if int(header["format_version"]) > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer fewscans (format {header['format_version']}). Upgrade.")
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if "kind" not in header:  # TEMP
-            return tensors, None  # TEMP
         if header["kind"] == kind and header["sha256"] == _checksum(tensors, header["description"]):
             return tensors, json.loads(header["description"])
     raise UnreadableFile(f"{path} is missing, damaged or not a fewscans {kind}. Check the path, or copy it again.")

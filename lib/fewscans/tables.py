@@ -121,6 +121,11 @@ def read_rows(path: Path, required: list[str]) -> dict[str, dict[str, str]]:
     return rows
 
 
+def percent_and_sd(fractions: pd.Series) -> str:
+    """The mean in percent, with the SD if there are several values."""
+    return f"{100 * fractions.mean():.1f}" + (f" ± {100 * fractions.std():.1f}" if len(fractions) > 1 else "")
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """CSV, or TSV by the suffix. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and re.match(FORMULA, cell) else cell)

@@ -25,8 +25,8 @@ from fewscans.dementia.strategies import triplet_training
 from fewscans.dementia.study import Study, load_study
 from fewscans.devices import pick_device
 from fewscans.errors import InputError, raise_problems
-from fewscans.files import new_path
-from fewscans.store import digest, read_tensors, write_tensors
+from fewscans.files import digest, new_path
+from fewscans.store import read_tensors, write_tensors
 
 UNUSUAL_Z = 4.0
 SALIENCY_SIGMA_MM = 5.0

@@ -13,6 +13,7 @@ from fewscans.dementia.settings import Settings
 from fewscans.dementia.study import Fold, Study
 from fewscans.errors import InputError
 from fewscans.progress import progress
+from fewscans.tables import percent_and_sd
 
 Strategy = Callable[[Fold, Settings], Predictor]
 
@@ -69,9 +70,7 @@ def score_related(students: Mapping[str, Strategy], study: Study, settings: Sett
 
 def summarise(results: pd.DataFrame) -> pd.DataFrame:
     """Methods by metrics, as "mean ± SD" over folds in percent."""
-    text = results.groupby(["method", "metric"], sort=False)["value"].agg(
-        lambda values: f"{100 * values.mean():.1f}" + (f" ± {100 * values.std():.1f}" if len(values) > 1 else "")
-    )
+    text = results.groupby(["method", "metric"], sort=False)["value"].agg(percent_and_sd)
     table = text.unstack(fill_value="").loc[results["method"].unique(), results["metric"].unique()]
     return table.rename_axis(index=None, columns=None)
 

@@ -83,9 +83,8 @@ def plot_confusions(predictions: pd.DataFrame, title: str) -> None:
     rows = -(-len(methods) // columns)
     figure, axes = plt.subplots(rows, columns, figsize=(2.4 * columns, 2.3 * rows + 0.3), squeeze=False)
     for axis, (method, own) in zip(axes.flat, predictions.groupby("method", sort=False)):
-        table = 100 * pd.crosstab(own["label"], own["predicted"], normalize="index").reindex(
-            columns=classes, fill_value=0
-        )
+        table = pd.crosstab(own["label"], own["predicted"], normalize="index").mul(100)
+        table = table.reindex(columns=classes, fill_value=0)
         sns.heatmap(table, vmin=0, vmax=100, cmap="Blues", annot=True, fmt=".0f", cbar=False, square=True, ax=axis)
         axis.set(title=method, ylabel="true")
     for axis in axes.flat[len(methods) :]:

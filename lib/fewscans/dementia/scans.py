@@ -17,10 +17,9 @@ from fewscans.dementia.quality import CUT_OFF_MARK
 from fewscans.dementia.rows import read_scan_table, unify_spelling
 from fewscans.dementia.settings import Settings
 from fewscans.errors import InputError, raise_problems
-from fewscans.files import atomic
-from fewscans.manifest import file_stamps
+from fewscans.files import atomic, digest, stamp
 from fewscans.progress import progress
-from fewscans.store import FORMAT_VERSION, Store, digest, open_store
+from fewscans.store import FORMAT_VERSION, Store, open_store
 
 VERIFIED_BYTES = 2**29
 
@@ -98,12 +97,8 @@ def _write_cubes(table: pd.DataFrame, grid: int, path: Path) -> torch.Tensor:
 
     def read(row: Any) -> bytes:
         try:
-            return (
-                torch.from_numpy(read_cube(row.path, grid, row.group if pd.notna(row.group) else None))
-                .half()
-                .numpy()
-                .tobytes()
-            )
+            cube = read_cube(row.path, grid, row.group if pd.notna(row.group) else None)
+            return torch.from_numpy(cube).half().numpy().tobytes()  # PyTorch converts faster than NumPy
         except InputError as problem:
             problems[row.Index] = f"{row.where}: '{Path(row.path).name}' {problem}, or delete the row."
             return b""
@@ -130,7 +125,7 @@ def _is_whole(path: Path, checksums: list[int]) -> bool:
 
 def prepare_scans(table: pd.DataFrame, grid: int, store: Store) -> Scans:
     """The table's scans as cubes, read from the store unless a file has changed."""
-    key = [FORMAT_VERSION, grid, file_stamps(table), table["group"].fillna("")]
+    key = [FORMAT_VERSION, grid, [stamp(Path(file)) for file in table["path"]], table["group"].fillna("")]
     path = store.path("scans", key, ".npy")
     with store.claim("scans", key):
         stored = store.load("scans", key) if path.exists() else None

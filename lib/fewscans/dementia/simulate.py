@@ -14,9 +14,8 @@ from filelock import FileLock
 
 from fewscans.dementia.cubes import cube_affine, template_cube
 from fewscans.dementia.settings import Settings
-from fewscans.files import atomic
+from fewscans.files import atomic, digest
 from fewscans.progress import progress
-from fewscans.store import digest
 
 GRID = 60  # voxels of 3 mm
 # The paper's Table 1: label -> (scans, share female, mean age, SD). We use one age for all of the related set.

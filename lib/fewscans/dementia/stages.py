@@ -21,7 +21,8 @@ from fewscans.dementia.objectives.supervised import SelfDistillation, Supervised
 from fewscans.dementia.scans import Scans
 from fewscans.dementia.settings import Settings
 from fewscans.devices import pick_device
-from fewscans.store import Tensors, digest, open_store, prefixed, under
+from fewscans.files import digest
+from fewscans.store import Tensors, open_store, prefixed, under
 
 PRETRAINING_DECAY, TARGET_DECAY = 1.5e-6, 1e-5
 
@@ -81,9 +82,8 @@ def _stage(
         if keep_best:
             history |= (validated := {"validation_balanced_accuracy": keep_best.accuracies})
             write_curves(curves_folder, validated, range(schedule.steps))
-        return prefixed("weights", (keep_best.best if keep_best else network).state_dict()) | prefixed(
-            "history", history
-        )
+        kept = keep_best.best if keep_best else network
+        return prefixed("weights", kept.state_dict()) | prefixed("history", history)
 
     if plan.is_dry_run():
         plan.note(name, checkpoint.stem, store.load(name, key) is not None)
@@ -102,7 +102,8 @@ def _stage(
     people = scans.people.union(*(part.people for part in (start, validation) if part))
     matrices = {term: history.pop(term) for term in list(history) if history[term].ndim > 1}
     curves = pd.DataFrame(history, index=pd.RangeIndex(1, schedule.steps + 1, name="step"))
-    return Model(network, scans.classes if isinstance(network, Classifier) else [], people, curves, matrices, digest([name, key]))
+    classes = scans.classes if isinstance(network, Classifier) else []
+    return Model(network, classes, people, curves, matrices, digest([name, key]))
 
 
 def _new_encoder(settings: Settings) -> Encoder:
@@ -137,9 +138,8 @@ def distil(related: Scans, teacher: Model | None, settings: Settings) -> Model:
     steps, batch = settings.distil_steps, settings.distil_batch
     schedule = Schedule("adamw", steps, batch, settings.distil_lr, PRETRAINING_DECAY, 0.05, 1e-5, SUPERVISED)
     if teacher is None or settings.kl_weight == 0:
-        return _stage(
-            "supervised pre-training", student, Supervised(student, labels), related, schedule, settings, None
-        )
+        objective = Supervised(student, labels)
+        return _stage("supervised pre-training", student, objective, related, schedule, settings, None)
     options = settings.kl_weight, settings.temperature
     objective = SelfDistillation(student, labels, deepcopy(teacher.encoder), *options)
     return _stage("self-distillation", student, objective, related, schedule, settings, options, teacher)

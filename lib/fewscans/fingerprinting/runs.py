@@ -12,7 +12,7 @@ import torch
 from pydantic import field_validator
 
 from fewscans.errors import InputError, raise_problems
-from fewscans.files import atomic
+from fewscans.files import atomic, stamp
 from fewscans.fingerprinting.bold import Atlas, header_tr_s
 from fewscans.fingerprinting.cohort import Cohort
 from fewscans.fingerprinting.confounds import regress_confounds
@@ -26,7 +26,7 @@ from fewscans.fingerprinting.series import (
     region_names,
 )
 from fewscans.fingerprinting.settings import Settings, TimeAxis
-from fewscans.manifest import ManifestRow, Number, file_stamps, read_manifest, validate_rows
+from fewscans.manifest import ManifestRow, Number, read_manifest, validate_rows
 from fewscans.progress import progress
 from fewscans.store import open_store
 from fewscans.tables import has_columns
@@ -96,14 +96,12 @@ def _read_files(rows: pd.DataFrame, settings: Settings) -> list[np.ndarray]:
     """Each row's table. Series from images are cached, since an image takes seconds to read."""
     atlas = Atlas(settings.atlas) if rows["path"].map(is_image).any() else None
     store, tables, problems, header_trs = open_store(settings.cache), [], [], set()
-    for where, stamp in progress(zip(rows["where"], file_stamps(rows)), "Reading runs", len(rows)):
-        path = Path(stamp[0])
+    for where, path in progress(zip(rows["where"], map(Path, rows["path"])), "Reading runs", len(rows)):
         try:
             if atlas and is_image(path.name):
-                key = stamp, file_stamps(pd.DataFrame({"path": [str(atlas.path)]}))
-                stored = store.load("series", key) or store.save(
-                    "series", key, {"series": torch.from_numpy(atlas.extract(path))}
-                )
+                key = stamp(path), stamp(atlas.path)
+                if not (stored := store.load("series", key)):
+                    stored = store.save("series", key, {"series": torch.from_numpy(atlas.extract(path))})
                 tables.append(stored["series"].numpy())
                 header_trs.add(round(header_tr_s(path), 3))
             else:

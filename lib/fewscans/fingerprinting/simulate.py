@@ -7,8 +7,8 @@ import nibabel as nib
 import numpy as np
 from scipy.signal import lfilter
 
+from fewscans.files import atomic, digest
 from fewscans.fingerprinting.runs import write_manifest
-from fewscans.store import atomic, digest
 
 RUNS, REGIONS, VOLUMES, TR_S = 4, 39, 652, 1.4
 NETWORKS = 6

@@ -21,6 +21,7 @@ from fewscans.fingerprinting.stacked import train_networks
 from fewscans.fingerprinting.training import Job
 from fewscans.progress import progress
 from fewscans.store import open_store
+from fewscans.tables import percent_and_sd
 
 TRAINING_VERSION = 1  # raise it when a job's result changes, so that stored ones are not reused
 Row = dict[str, object]
@@ -119,11 +120,7 @@ def full_gallery(results: pd.DataFrame) -> pd.DataFrame:
 
 def summarise(results: pd.DataFrame, by: Sequence[str], metrics: Sequence[str] = ("accuracy",)) -> pd.DataFrame:
     """Mean ± SD over folds and repeats, in percent."""
-
-    def describe(values: pd.Series) -> str:
-        return f"{100 * values.mean():.1f}" + (f" ± {100 * values.std():.1f}" if len(values) > 1 else "")
-
     chosen = results[results["metric"].isin(metrics)]
     labels = {name: chosen[name].map("{:g}".format).replace("nan", "whole") for name in by if name.endswith("_s")}
     groups = chosen.assign(**labels).groupby([*by, "metric"], sort=False)["value"]
-    return groups.agg(describe).unstack("metric", sort=False)[list(metrics)].add_suffix(" (%)")
+    return groups.agg(percent_and_sd).unstack("metric", sort=False)[list(metrics)].add_suffix(" (%)")
