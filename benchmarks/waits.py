@@ -12,6 +12,7 @@ COMMANDS = {
     "import": ["-c", "import fewscans"],
     "help": ["-m", "fewscans", "--help"],
     "umap_1000": ["-c", "import numpy, fewscans.projection as p; p.umap_points(numpy.random.rand(1000, 128))"],
+    "permutation_test": ["-c", "import fewscans.fingerprinting.stats as s; s.permutation_p(range(60), range(5, 65))"],
 }
 
 
@@ -19,7 +20,7 @@ def waits(device: torch.device) -> list[Row]:
     cpu, rows = torch.device("cpu"), []
     for name, arguments in COMMANDS.items():
         command = partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
-        rows += compare(name, cpu, measure(command, cpu, repeats=1 if "umap" in name else 5), {})
+        rows += compare(name, cpu, measure(command, cpu, repeats=1 if "umap" in name else 3), {})
     return rows
 
 

@@ -14,9 +14,8 @@ from fewscans import course
 
 pytestmark = pytest.mark.browser
 LESSON = "01_mri_preprocessing.ipynb"
-QUIET = (
-    "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-)
+QUIET = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-sync"]
+QUIET += ["disable-background-networking", "disable-component-update"]
 
 
 @pytest.fixture
@@ -48,11 +47,8 @@ def browser():
     assert chromium and driver, "Put chromium and chromedriver on the PATH."
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
-    for flag in [
-        *QUIET.split(),
-        "window-size=1200,1000",
-        *["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
-    ]:
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium will not start as root with its sandbox
+    for flag in [*QUIET, "window-size=1200,1000", *["no-sandbox"] * is_root]:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
         yield chrome

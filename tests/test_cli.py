@@ -40,6 +40,14 @@ def test_the_lessons_themselves_are_never_overwritten(capsys):
     assert "overwrite" in capsys.readouterr().err
 
 
+def test_an_editable_copy_is_never_overwritten(tmp_path, capsys):
+    assert main(["init", str(tmp_path)]) == 0
+    copy = tmp_path / "notebooks" / "00_start_here.ipynb"
+    before = copy.read_bytes()
+    assert main(["run", "00", "--size", "smoke", "--out", str(tmp_path)]) == 1
+    assert "would overwrite" in capsys.readouterr().err and copy.read_bytes() == before
+
+
 def test_a_bad_manifest_ends_in_a_message_and_no_traceback(tmp_path):
     (tmp_path / "t.csv").write_text("participant_id,path,label\na,gone.nii,AD\n")
     command = [sys.executable, "-m", "fewscans", "run", "01", "-p", "target", "t.csv"]

@@ -5,15 +5,16 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fewscans.errors import InputError
+
 FEWEST_UMAP_POINTS = 8
 
 
-def umap_points(embeddings: ArrayLike, seed: int = 0, start: np.ndarray | None = None) -> np.ndarray | None:
+def umap_points(embeddings: ArrayLike, seed: int = 0, start: np.ndarray | None = None) -> np.ndarray:
     """(points, 2) with UMAP's defaults, as in both papers. `start` is an earlier layout to move on from."""
     values = np.asarray(embeddings)
     if len(values) < FEWEST_UMAP_POINTS:
-        print(f"UMAP needs at least {FEWEST_UMAP_POINTS} points to mean anything, and there are {len(values)}.")
-        return None
+        raise InputError(f"UMAP needs at least {FEWEST_UMAP_POINTS} scans or runs, and there are {len(values)}.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ImportWarning)  # about its optional TensorFlow part
         warnings.filterwarnings("ignore", "compatibility_layout")  # 0.6 announces a change of default

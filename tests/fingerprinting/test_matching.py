@@ -179,6 +179,6 @@ def test_intraclass_correlation_recovers_the_persons_share():
     assert found.tolist() == pytest.approx([0, 0.5, 0.9], abs=0.03)
 
 
-def test_umap_of_three_points_is_declined(capsys):
-    assert umap_points(np.eye(3)) is None
-    assert "at least 8 points" in capsys.readouterr().out
+def test_umap_of_three_points_is_declined():
+    with pytest.raises(InputError, match="at least 8"):
+        umap_points(np.eye(3))

@@ -9,16 +9,17 @@ from torch import Tensor
 from torch.func import stack_module_state
 from torch.nn.functional import batch_norm, cross_entropy
 
+from fewscans import plan
 from fewscans.curves import write_curves
 from fewscans.devices import free_bytes, keep_freed_memory, memory_advice
 from fewscans.errors import InputError
+from fewscans.files import digest
 from fewscans.fingerprinting.cohort import Cohort
 from fewscans.fingerprinting.losses import paired_triplet_loss
 from fewscans.fingerprinting.network import FingerprintNetwork
 from fewscans.fingerprinting.recipes import Recipe
 from fewscans.fingerprinting.segments import Segments, TabledSegments, table_fits
 from fewscans.fingerprinting.training import Job, build_network, draw_batches
-from fewscans.plan import is_dry_run
 
 CPU = torch.device("cpu")
 CPU_STACK_BYTES = 32 * 2**20  # a stack that outgrows the processor's cache is slower, not faster
@@ -70,7 +71,7 @@ def _train_stack(
     segments.prepare(numbers)
     # Adam treats every number apart, and no loss depends on another member, so the sum trains each as if alone.
     optimiser = torch.optim.Adam(stack.weights.values(), stack.recipe.learning_rate, fused=True)
-    curves = torch.zeros(0 if is_dry_run() else len(numbers), len(jobs), device=device)
+    curves = torch.zeros(0 if plan.is_dry_run() else len(numbers), len(jobs), device=device)
     for curve, step_numbers, step_labels in zip(curves, numbers.to(device), labels.to(device)):
         optimiser.zero_grad()
         losses = stack.losses(segments.edges(step_numbers).to(device), step_labels)
@@ -102,6 +103,8 @@ def train_networks(
     groups: dict[float | None, dict[object, list[Job]]] = defaultdict(lambda: defaultdict(list))
     for job in jobs:
         groups[job.segment_s][job.recipe, job.shape(cohort)].append(job)
+        if plan.is_dry_run():
+            plan.note(f"{job.method} network", digest(job.key(cohort)), stored=False)
     for segment_s, shapes in groups.items():
         fits = table_fits(cohort, segment_s)
         segments = TabledSegments(cohort, segment_s, device) if fits else Segments(cohort, segment_s)

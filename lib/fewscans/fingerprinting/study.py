@@ -23,7 +23,6 @@ from fewscans.progress import progress
 from fewscans.store import open_store
 from fewscans.tables import percent_and_sd
 
-TRAINING_VERSION = 1  # raise it when a job's result changes, so that stored ones are not reused
 Row = dict[str, object]
 
 
@@ -93,22 +92,18 @@ def score_networks(
     """Train each job, and score it on whole test runs. Scores are stored as they come, so a sweep resumes."""
     store = open_store(settings.cache)
 
-    def key(job: Job) -> object:
-        volumes = cohort.volumes(job.segment_s)
-        return TRAINING_VERSION, cohort.checksum, job.recipe, job.split, volumes, job.seed
-
     def rows(job: Job, stored: Mapping[str, torch.Tensor]) -> list[Row]:
         return _rows(cohort, job.method, job.split, Trials(**stored), galleries, segment_s=job.segment_s)
 
-    done = {job: rows(job, stored) for job in jobs if (stored := store.load("fingerprint", key(job)))}
+    done = {job: rows(job, stored) for job in jobs if (stored := store.load("fingerprint", job.key(cohort)))}
     missing = [job for job in jobs if job not in done]
     trained = train_networks(cohort, missing, pick_device(settings.device), settings.tensorboard / cohort.checksum[:8])
-    for job in jobs if plan.is_dry_run() else []:
-        plan.note(f"{job.method} network", digest(key(job)), job in done)
+    for job in done if plan.is_dry_run() else []:
+        plan.note(f"{job.method} network", digest(job.key(cohort)), stored=True)
     for job, network in progress(trained, "Training networks", len(missing)):
         refuse_collapse(torch.nn.functional.normalize(network.embed(cohort.select(job.split.train[:32]))))
         trials = vars(run_trials(network, cohort, job.split))
-        done[job] = rows(job, trials if plan.is_dry_run() else store.save("fingerprint", key(job), trials))
+        done[job] = rows(job, trials if plan.is_dry_run() else store.save("fingerprint", job.key(cohort), trials))
     return _table([row for job in jobs for row in done[job]])
 
 

@@ -15,6 +15,7 @@ from fewscans.fingerprinting.recipes import Recipe
 from fewscans.fingerprinting.segments import Segments
 from fewscans.fingerprinting.splits import Split
 
+TRAINING_VERSION = 1  # raise it when a job's result changes, so that stored ones are not reused
 WHITENING_STRIDE = 7  # a whitened start looks at every 7th segment of each training run
 
 
@@ -31,6 +32,10 @@ class Job:
     def __str__(self) -> str:
         split, segments = self.split, f"{self.segment_s:g} s" if self.segment_s else "whole runs"
         return f"{self.method}, {split.scheme}, {segments}/{len(split.train)} runs, fold {split.fold}, seed {self.seed}"
+
+    def key(self, cohort: Cohort) -> object:
+        """What a stored result must match."""
+        return TRAINING_VERSION, cohort.checksum, self.recipe, self.split, cohort.volumes(self.segment_s), self.seed
 
     def shape(self, cohort: Cohort) -> tuple[int, int, int]:
         """Training people, people in a batch, and steps. An epoch shows as many segments as there are runs."""
