@@ -96,7 +96,7 @@ def prepare_scans(paths: list[str], cache: Path) -> None:
     from monai import transforms as T
     from monai.data import Dataset as MonaiDataset
 
-    pipeline = [T.LoadImage(ensure_channel_first=True), T.Orientation("RAS"), T.ScaleIntensity()]
+    pipeline = [T.LoadImage(ensure_channel_first=True), T.Orientation("RAS", labels=None), T.ScaleIntensity()]
     pipeline += [T.ResizeWithPadOrCrop([120] * 3), T.Resize([55] * 3, mode="trilinear", anti_aliasing=True)]
     dataset = MonaiDataset(paths, T.Compose([*pipeline, T.ToTensor(track_meta=False)]))
     cubes = DataLoader(dataset, batch_size=8, num_workers=WORKERS, multiprocessing_context=START_METHOD)

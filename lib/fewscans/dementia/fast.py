@@ -15,6 +15,8 @@ from fewscans.dementia.network import Encoder
 CHANNELS_LAST = torch.channels_last_3d
 CHUNK_BYTES_PER_THREAD = 4 * 2**20  # of stem activations, so that they are still in the cache when next read
 
+NARROW_CHANNELS = 16  # below this, two threads' sums in PyTorch's norm share a cache line, and it crawls
+
 
 def _chunk_size(volumes: torch.Tensor, weight: torch.Tensor) -> int:
     per_scan = volumes[0].nbytes * len(weight)
@@ -26,6 +28,10 @@ def _rows(maps: torch.Tensor) -> torch.Tensor:
     return maps.movedim(1, -1).reshape(-1, maps.shape[-1] * maps.shape[1])
 
 
+def _from_rows(rows: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    return rows.view(like.movedim(1, -1).shape).movedim(-1, 1)
+
+
 class ConvPoolMoments(torch.autograd.Function):
     """The stem's convolution, max pooled, with each channel's mean and variance from before the pooling."""
 
@@ -34,7 +40,7 @@ class ConvPoolMoments(torch.autograd.Function):
         channels, pooled, saved = len(weight), [], []
         sums = torch.zeros(2, channels, dtype=torch.float64)
         for chunk in volumes.split(_chunk_size(volumes, weight)):
-            maps = F.conv3d(chunk, weight, padding=1).contiguous(memory_format=CHANNELS_LAST)
+            maps = F.conv3d(chunk, weight).contiguous(memory_format=CHANNELS_LAST)
             rows = _rows(maps)
             sums += torch.stack([rows.sum(0), rows.square().sum(0)]).view(2, -1, channels).double().sum(1)
             maxima, winners = F.max_pool3d_with_indices(maps, 2)
@@ -56,11 +62,10 @@ class ConvPoolMoments(torch.autograd.Function):
             d_maps = torch.addcmul(offset.repeat(width), _rows(maps), slope.repeat(width))
             flat = (len(chunk), -1, len(weight))
             d_maps.view(flat).scatter_add_(1, _rows(winners).view(flat), _rows(d_maxima).view(flat))
-            d_maps = d_maps.view(maps.movedim(1, -1).shape).movedim(-1, 1)
             # nn.grad.conv3d_weight would first copy d_maps out of channels-last.
-            geometry = ([1] * 3, [1] * 3, [1] * 3, False, [0] * 3, 1)  # stride, padding, dilation, ..., groups
+            geometry = ([1] * 3, [0] * 3, [1] * 3, False, [0] * 3, 1)  # stride, padding, dilation, ..., groups
             d_weight += torch.ops.aten.convolution_backward(
-                d_maps, chunk, weight, None, *geometry, [False, True, False]
+                _from_rows(d_maps, maps), chunk, weight, None, *geometry, [False, True, False]
             )[1]
         return None, d_weight
 
@@ -70,20 +75,52 @@ def stem(layers: Any, volumes: torch.Tensor) -> torch.Tensor:
     conv, norm = layers[:2]
     sign = torch.where(norm.weight < 0, -1, 1)
     weight = (conv.weight * sign.view(-1, 1, 1, 1, 1)).to(memory_format=CHANNELS_LAST)
+    volumes = F.pad(volumes, [1] * 6)  # quicker than padding inside the convolution
     if norm.training:
         pooled, mean, variance = ConvPoolMoments.apply(volumes, weight)
-        count = len(volumes) * torch.Size(side - 2 for side in volumes.shape[2:]).numel()
+        count = len(volumes) * torch.Size(side - 4 for side in volumes.shape[2:]).numel()
         norm.running_mean.lerp_(mean.detach() * sign, norm.momentum)
         norm.running_var.lerp_(variance.detach() * count / (count - 1), norm.momentum)
         norm.num_batches_tracked += 1
     else:
         chunks = volumes.split(_chunk_size(volumes, weight))
-        pooled = torch.cat([F.max_pool3d(F.conv3d(chunk, weight, padding=1), 2) for chunk in chunks])
+        pooled = torch.cat([F.max_pool3d(F.conv3d(chunk, weight), 2) for chunk in chunks])
         mean, variance = norm.running_mean * sign, norm.running_var
     scale = norm.weight * sign * (variance + norm.eps).rsqrt()
+    scale, shift = (part.repeat(pooled.shape[-1]) for part in (scale, norm.bias - mean * scale))
     zero, one = torch.zeros_like(scale), torch.ones_like(scale)
     # A norm with fixed statistics is the quickest per-channel scale and shift that PyTorch has.
-    return F.batch_norm(pooled, zero, one - norm.eps, scale, norm.bias - mean * scale, eps=norm.eps).relu_()
+    return _from_rows(F.batch_norm(_rows(pooled), zero, one - norm.eps, scale, shift, eps=norm.eps).relu_(), pooled)
+
+
+class NarrowNorm(torch.autograd.Function):
+    """Batch norm in training, whose gradient is summed over long rows."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, norm: Any) -> torch.Tensor:
+        state = norm.running_mean, norm.running_var, True, norm.momentum, norm.eps
+        normalised, mean, inverse_sd = torch.native_batch_norm(maps, weight, bias, *state)
+        ctx.save_for_backward(maps, weight, mean, inverse_sd)
+        return normalised
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        maps, weight, mean, inverse_sd = ctx.saved_tensors
+        d_rows, width, count = _rows(gradients[0]), maps.shape[-1], maps[:, 0].numel()
+        centred = _rows(maps) - mean.repeat(width)
+        d_bias, dot = (part.sum(0).view(width, -1).sum(0) for part in (d_rows, d_rows * centred))
+        scale = weight * inverse_sd
+        centred.mul_((-scale * dot * inverse_sd**2 / count).repeat(width)).sub_((scale * d_bias / count).repeat(width))
+        return _from_rows(centred.addcmul_(d_rows, scale.repeat(width)), maps), dot * inverse_sd, d_bias, None
+
+
+def normalise(norm: Any, maps: torch.Tensor, gain: float = 1) -> torch.Tensor:
+    """`gain * norm(maps)`."""
+    weight, bias = norm.weight * gain, norm.bias * gain
+    norm.num_batches_tracked += norm.training
+    if norm.training and len(weight) < NARROW_CHANNELS:
+        return NarrowNorm.apply(maps, weight, bias, norm)
+    return F.batch_norm(maps, norm.running_mean, norm.running_var, weight, bias, norm.training, norm.momentum, norm.eps)
 
 
 def convolve(conv: nn.Conv3d, x: torch.Tensor) -> torch.Tensor:
@@ -103,15 +140,11 @@ def keep_mask(like: torch.Tensor, dropout: float) -> torch.Tensor:
 
 def residual_block(block: Any, x: torch.Tensor) -> torch.Tensor:
     (first, norm), (second, last_norm) = block.first, block.second
-    hidden, dropout = convolve(first, x), block.dropout.p
-    if block.training and dropout:
-        norm.num_batches_tracked += 1
-        weight, bias = norm.weight / (1 - dropout), norm.bias / (1 - dropout)
-        hidden = F.batch_norm(hidden, norm.running_mean, norm.running_var, weight, bias, True, norm.momentum, norm.eps)
+    dropout = block.dropout.p if block.training else 0
+    hidden = normalise(norm, convolve(first, x), gain=1 / (1 - dropout))
+    if dropout:
         hidden.detach().mul_(keep_mask(hidden, dropout))  # the ReLU below also blocks these zeros' gradients
-    else:
-        hidden = norm(hidden)
-    return last_norm(convolve(second, hidden.relu_())).add_(block.shortcut(x)).relu_()
+    return normalise(last_norm, convolve(second, hidden.relu_())).add_(block.shortcut(x)).relu_()
 
 
 class FastEncoder(Encoder):
