@@ -15,7 +15,7 @@ from fewscans.dementia.network import Encoder
 CHANNELS_LAST = torch.channels_last_3d
 CHUNK_BYTES_PER_THREAD = 4 * 2**20  # of stem activations, so that they are still in the cache when next read
 
-NARROW_CHANNELS = 16  # below this, two threads' sums in PyTorch's norm share a cache line, and it crawls
+NARROW_CHANNELS = 16  # fewer do not fill a cache line
 
 
 def _chunk_size(volumes: torch.Tensor, weight: torch.Tensor) -> int:
@@ -32,6 +32,15 @@ def _from_rows(rows: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     return rows.view(like.movedim(1, -1).shape).movedim(-1, 1)
 
 
+def _stem_maps(padded: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """A narrow stem leaves the vector units half idle, so it computes each two neighbours as one wider voxel."""
+    if len(weight) >= NARROW_CHANNELS or padded.shape[-1] % 2:
+        return F.conv3d(padded, weight).contiguous(memory_format=CHANNELS_LAST)
+    paired = torch.cat([F.pad(weight, [0, 1]), F.pad(weight, [1, 0])]).to(memory_format=CHANNELS_LAST)
+    maps = F.conv3d(padded, paired, stride=[1, 1, 2]).movedim(1, -1)
+    return maps.reshape(*maps.shape[:3], -1, len(weight)).movedim(-1, 1)
+
+
 class ConvPoolMoments(torch.autograd.Function):
     """The stem's convolution, max pooled, with each channel's mean and variance from before the pooling."""
 
@@ -40,7 +49,7 @@ class ConvPoolMoments(torch.autograd.Function):
         channels, pooled, saved = len(weight), [], []
         sums = torch.zeros(2, channels, dtype=torch.float64)
         for chunk in volumes.split(_chunk_size(volumes, weight)):
-            maps = F.conv3d(chunk, weight).contiguous(memory_format=CHANNELS_LAST)
+            maps = _stem_maps(chunk, weight)
             rows = _rows(maps)
             sums += torch.stack([rows.sum(0), rows.square().sum(0)]).view(2, -1, channels).double().sum(1)
             maxima, winners = F.max_pool3d_with_indices(maps, 2)
@@ -84,7 +93,7 @@ def stem(layers: Any, volumes: torch.Tensor) -> torch.Tensor:
         norm.num_batches_tracked += 1
     else:
         chunks = volumes.split(_chunk_size(volumes, weight))
-        pooled = torch.cat([F.max_pool3d(F.conv3d(chunk, weight), 2) for chunk in chunks])
+        pooled = torch.cat([F.max_pool3d(_stem_maps(chunk, weight), 2) for chunk in chunks])
         mean, variance = norm.running_mean * sign, norm.running_var
     scale = norm.weight * sign * (variance + norm.eps).rsqrt()
     scale, shift = (part.repeat(pooled.shape[-1]) for part in (scale, norm.bias - mean * scale))
@@ -94,7 +103,7 @@ def stem(layers: Any, volumes: torch.Tensor) -> torch.Tensor:
 
 
 class NarrowNorm(torch.autograd.Function):
-    """Batch norm in training, whose gradient is summed over long rows."""
+    """Batch norm in training, its gradient summed over long rows. In PyTorch's own, threads share a cache line."""
 
     @staticmethod
     def forward(ctx: Any, maps: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, norm: Any) -> torch.Tensor:
