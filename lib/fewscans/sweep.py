@@ -119,7 +119,8 @@ def make_points(
     lesson, *others = course.find_lessons([grid.lesson], notebooks)
     if others or {"out", "shared"} & {*grid.grid, *grid.parameters} or given.keys() & grid.grid.keys():
         raise InputError("A grid names one lesson and no `out` or `shared`, and -p cannot set what the grid varies.")
-    kind, source, stamps, points = course.settings_type(lesson), lesson.read_text(encoding="utf-8"), {}, {}
+    kind, source, points = course.settings_type(lesson), lesson.read_text(encoding="utf-8"), {}
+    stamps: dict[Path, str] = {}
     for values in product(*grid.grid.values()):
         varied = dict(zip(grid.grid, values))
         chosen = {**grid.parameters, **varied, **given}
@@ -168,7 +169,7 @@ def run_sweep(
     pending = [point for point in points if not point.finished]
     print(f"{len(points)} points, {len(points) - len(pending)} finished before.", flush=True)
     on_slurm = _run_on_slurm(pending, workers or 256, grid.slurm, out / "logs")
-    failures = {}
+    failures: dict[str, str] = {}
     for point, problem in zip(pending, on_slurm if executor == "slurm" else _run_locally(pending, workers or 1)):
         print(f"{'Failed' if problem else 'Finished'}: {point.title}", flush=True)
         failures |= {point.title: problem} if problem else {}

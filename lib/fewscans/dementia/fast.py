@@ -52,7 +52,7 @@ class ConvPoolMoments(torch.autograd.Function):
             maps = _stem_maps(chunk, weight)
             rows = _rows(maps)
             sums += torch.stack([rows.sum(0), rows.square().sum(0)]).view(2, -1, channels).double().sum(1)
-            maxima, winners = F.max_pool3d_with_indices(maps, 2)
+            maxima, winners = F.max_pool3d_with_indices(maps, [2] * 3)
             pooled.append(maxima)
             saved += [chunk, maps, winners]
         ctx.count = len(volumes) * maps[0, 0].numel()

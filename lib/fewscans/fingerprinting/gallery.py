@@ -96,7 +96,7 @@ class Fingerprinter:
         cohort = band_pass(raw, self.settings.band_hz)
         odd = (self._likeness(cohort) < self.facts_["least_likeness"]).nonzero().flatten().tolist()
         problem = "Run {} of {} is unlike any brain in the training data. Check its atlas and the order of its regions."
-        raise_problems([problem.format(names[run], raw.participants[raw.person[run]]) for run in odd])
+        raise_problems([problem.format(names[run], raw.participants[int(raw.person[run])]) for run in odd])
         return cohort, names, self._embed(cohort)
 
     @property

@@ -77,7 +77,8 @@ def build_manifest(
     chosen = choose_variant(layout, {m.groupdict().get("variant", "") for m in matches.values()}, variant)
     ending = os.path.commonprefix([m["source"][::-1] for m in matches.values()])[::-1]  # noqa: RUF071
     ending = "".join(ending.partition("_")[1:]) if len(matches) > 1 else ""
-    rows, left_out, first = [], [], {}
+    rows, left_out = [], []
+    first: dict[object, Path] = {}
     for file, match in matches.items():
         fields = path_fields(file.relative_to(folder.parent))
         fields.setdefault("participant_id", _id_from_name(match["source"], tables, ending))
