@@ -4,6 +4,7 @@ import pytest
 from fewscans.dementia.rows import LabelledScanRow
 from fewscans.errors import InputError
 from fewscans.manifest import read_manifest
+from fewscans.tables import read_rows
 
 CLEAN = "participant_id,path,label,age,sex\n010002,maps/a.nii,AD,71.5,F\nMüller,maps/b.nii,CN,n/a,M\n"
 
@@ -55,3 +56,10 @@ def test_files_as_people_save_them_equal_the_clean_one(read, text, encoding):
 def test_problems_name_the_row_and_the_cause(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_ids_and_labels_get_one_spelling_and_paths_keep_theirs(tmp_path):
+    apart = "Zu\u0308rich"
+    (tmp_path / "m.csv").write_text(f"participant_id,site,path\n0012.0,{apart},{apart}.nii", encoding="utf-8")
+    (row,) = read_rows(tmp_path / "m.csv", ["path"]).values()
+    assert row == {"participant_id": "0012", "site": "Z\u00fcrich", "path": f"{apart}.nii"}

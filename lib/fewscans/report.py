@@ -53,7 +53,11 @@ def summarise(results: pd.DataFrame, first: Sequence[str]) -> pd.DataFrame:
 
 def headlines(executed: Sequence[Path]) -> pd.DataFrame:
     tables = [read_results(path).assign(lesson=path.name[:2]) for path in executed if path.name[:2] in HEADLINE_LESSONS]
-    return summarise(pd.concat(tables or [pd.DataFrame()], ignore_index=True), ["lesson"])
+    rows = pd.concat(tables or [pd.DataFrame()], ignore_index=True)
+    if "gallery" in rows:  # folds of unequal size share a row
+        sizes = rows["gallery"].fillna("").groupby([rows["lesson"], rows["scheme"]])
+        rows["gallery"] = sizes.transform(lambda each: " or ".join(sorted(set(each))))
+    return summarise(rows, ["lesson"])
 
 
 def _figures(notebook: Path) -> list[str]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -20,6 +21,7 @@ FORMULA = r"[=+\-@\t\r]"
 UNESCAPE = re.compile(f"^'(?={FORMULA})")
 MAX_ROWS = 1_000_000
 MAX_TABLE_MB = 100
+LOCATIONS = ("path", "confounds", "group")  # columns that are kept to the letter
 MISSING = {"", "n/a", "na", "nan", "#n/a", "null"}
 
 
@@ -42,6 +44,11 @@ def read_text(path: Path) -> str:
 
 def _column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().lower())
+
+
+def _one_spelling(cell: str) -> str:
+    """macOS stores accents apart from their letters, and spreadsheets write the id 12 as 12.0."""
+    return re.sub(r"^(\d+)\.0$", r"\1", unicodedata.normalize("NFKC", cell))
 
 
 def _sheet_as_text(path: Path) -> str:
@@ -113,7 +120,8 @@ def read_rows(path: Path, required: list[str]) -> dict[str, dict[str, str]]:
                 continue
             if any(cells[len(names) :]):
                 raise InputError(f"{where}: more cells than the header has. Quote any cell that holds {separator!r}.")
-            rows[where] = {name: cell for name, cell in zip(names, cells) if name and cell.lower() not in MISSING}
+            filled = ((name, cell) for name, cell in zip(names, cells) if name and cell.lower() not in MISSING)
+            rows[where] = {name: cell if name in LOCATIONS else _one_spelling(cell) for name, cell in filled}
     except csv.Error as error:
         raise InputError(f"{path} is not a readable table ({error}). Save it as CSV or TSV.") from None
     if not rows:

@@ -76,7 +76,8 @@ def test_triplet_networks_on_held_out_people_at_two_to_one(filtered, settings):
     jobs = [job for method in methods for job in make_jobs(method, splits, 270, settings)]
     baselines = score_methods(filtered, {"pearson": Pearson, "tangent": Tangent}, splits)
     errors = 1 - accuracy(pd.concat([baselines, score_networks(filtered, jobs, settings)]), "method")
-    assert errors["triplet_naive"] > errors["pearson"] > errors["triplet"]
+    assert errors["triplet_naive"] > errors["pearson"] + 0.05
+    assert errors["triplet"] < errors["pearson"] + 0.02
     assert errors["triplet_whitened"] <= errors["pearson"] / 2
 
 

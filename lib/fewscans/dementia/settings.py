@@ -19,7 +19,8 @@ class Settings(RunSettings):
             **{"n_unlabeled": 400, "n_related": 435, "grid": 24, "channels": (8, 16, 32, 64, 128)},
             **{"pretrain_steps": 300, "pretrain_batch": 32, "distil_steps": 300, "distil_batch": 32},
             **{"finetune_batch": 32, "finetune_lr": 0.0015, "validate_every": 25},
-            **{"block_dropout": 0.0, "bias_lr_share": 0.005, "batch_sizes": (16, 32, 64, 128)},
+            **{"block_dropout": 0.0, "bias_lr_share": 0.005},
+            **{"batch_sizes": (16, 32, 64, 128), "kl_weights": (0, 0.001, 0.1, 0.9)},
         },
         "smoke": {
             **{"n_unlabeled": 16, "n_related": 40, "n_target": 48, "grid": 16, "channels": (4, 8, 16)},

@@ -32,7 +32,7 @@ def _visit(session: str) -> str:
 
 def _years(cell: str) -> float | None:
     """An age, or the middle of a bin such as 20-25."""
-    numbers = [float(number) for number in re.findall(r"\d+(?:\.\d+)?", cell.replace(",", "."))]
+    numbers = [float(number) for number in re.findall(r"\d+(?:\.\d+)?(?:[eE][+-]?\d+)?", cell.replace(",", "."))]
     return sum(numbers) / len(numbers) if numbers else None
 
 
