@@ -35,7 +35,6 @@ dependencies:
   - threadpoolctl
   - tqdm
   - umap-learn>=0.5.7
-  - py-xgboost-cpu>=2.1
   # Tests
   - hypothesis
   - mypy
@@ -46,4 +45,4 @@ dependencies:
   - ruff
   - pip
   - pip:
-      - --editable .
+      - --editable . # also brings XGBoost from PyPI, as a small CPU build

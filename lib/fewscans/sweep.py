@@ -4,6 +4,8 @@ import json
 import multiprocessing
 import operator
 import os
+import subprocess
+import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
@@ -24,6 +26,7 @@ from fewscans.files import atomic, digest, stamp
 from fewscans.tables import read_rows, read_text, write_table
 
 MAX_POINTS = 10_000
+POLL_S = 15
 Value = str | list[str]
 
 
@@ -152,11 +155,17 @@ def _run_on_slurm(points: list[Point], workers: int, slurm: Slurm, logs: Path) -
     except RuntimeError as error:
         raise InputError(f"Slurm did not take the jobs: {error}") from None
     print(f"Submitted job {jobs[0].job_id.split('_')[0]}. Logs: {logs}", flush=True)
+    # Only the queue says when a job is over: a pre-empted one can leave an error behind, and then run again.
+    queued = {job.job_id for job in jobs}
     for job in jobs:
-        try:
-            yield job.result()
-        except submitit.core.utils.UncompletedJobError:
-            yield f"The job ended without a result. See {job.paths.stderr}."
+        while job.job_id in queued:
+            time.sleep(POLL_S)
+            queue = subprocess.run(["squeue", "--me", "--array", "--format=%i"], capture_output=True, text=True)
+            queued = queued if queue.returncode else set(queue.stdout.split())
+        problem: str | None = f"The job ended without a result. See {job.paths.stderr}."
+        with suppress(submitit.core.utils.UncompletedJobError):
+            problem = job.result() if job.paths.result_pickle.exists() else problem
+        yield problem
 
 
 def run_sweep(
