@@ -8,7 +8,7 @@ import torch
 from fewscans.dementia import batches, stages
 from fewscans.dementia.augment import SUPERVISED
 from fewscans.dementia.baselines import age_sex, freesurfer_features, linear, site_only, xgboost
-from fewscans.dementia.confounds import remove_site_effects
+from fewscans.dementia.confounds import linear_within_sites
 from fewscans.dementia.evaluation import balanced_accuracy, corrected_p_value, cross_validate, metrics, person_interval
 from fewscans.dementia.loop import Schedule
 from fewscans.dementia.recommended import recommended
@@ -21,14 +21,14 @@ from fewscans.errors import InputError
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
-def planted(settings, labels="ABC", shuffled=False, site_effect=0.0):
+def planted(settings, labels="ABC", shuffled=False, site_effect=0.0, disease=0.4):
     """An easy study in which each label darkens its own block."""
     rng, count = np.random.default_rng(0), 240
     truth = np.arange(count) % len(labels)
     sites = np.where(rng.random(count) < 0.7, truth % 2, rng.integers(2, size=count))
     cubes = rng.normal(0.6, 0.05, (count, 16, 16, 16))
     for cube, label, site in zip(cubes, truth, sites):
-        cube[4:12, 2 + 4 * label : 6 + 4 * label, 4:12] -= 0.4
+        cube[4:12, 2 + 4 * label : 6 + 4 * label, 4:12] -= disease
         cube[:, :, :3] += site_effect * site
     names = np.array(list(labels))[rng.permutation(truth) if shuffled else truth]
     table = pd.DataFrame({"person": np.arange(count).astype(str), "label": names, "age": np.nan, "sex": None})
@@ -131,14 +131,19 @@ def test_a_streamed_cohort_gives_the_same_batches_as_a_resident_one(study, monke
     torch.testing.assert_close(run(), resident)
 
 
-def test_controls_and_site_removal(quick):
+def test_the_controls_see_only_their_own_columns(quick):
     fold = planted(quick, "AB", site_effect=0.3).folds[0]
     assert balanced_accuracy(site_only(fold, quick), fold.test) > 0.7
     assert balanced_accuracy(age_sex(fold, quick), fold.test) == 0.5
-    test = remove_site_effects(fold).test
-    by_site = [test[test.table["site"] == site].volumes()[..., :3].mean() for site in "01"]
-    by_label = [test[test.labels == label].volumes()[:, :, 4:12, 2:6, 4:12].mean() for label in "AB"]
-    assert abs(by_site[0] - by_site[1]) < 0.01 and by_label[1] - by_label[0] == pytest.approx(0.4, abs=0.02)
+
+
+def test_learning_within_sites_serves_the_people_whose_site_misleads(quick):
+    hits = {linear: [], linear_within_sites: []}
+    for fold in planted(quick, "AB", site_effect=0.02, disease=0.012).folds:
+        misled = fold.test[(fold.test.labels == "B") != (fold.test.table["site"] == "1")]
+        for strategy, own in hits.items():
+            own.append(balanced_accuracy(strategy(fold, quick), misled))
+    assert np.mean(hits[linear]) < 0.5 < 0.7 < np.mean(hits[linear_within_sites])
 
 
 def test_freesurfer_rows_are_matched_by_person(quick, tmp_path):

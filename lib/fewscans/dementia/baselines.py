@@ -53,9 +53,13 @@ def voxels(scans: Scans) -> np.ndarray:
     return scans.volumes().flatten(1).numpy()
 
 
+def ridge() -> RidgeClassifierCV:
+    return RidgeClassifierCV(np.logspace(-1, 5, 13), class_weight="balanced")
+
+
 def linear(fold: Fold, settings: Settings) -> FeatureModel:
     """Ridge on all voxels, with its penalty chosen by leave-one-out."""
-    return fit_features(RidgeClassifierCV(np.logspace(-1, 5, 13), class_weight="balanced"), voxels, fold)
+    return fit_features(ridge(), voxels, fold)
 
 
 def age_sex(fold: Fold, settings: Settings) -> FeatureModel:

@@ -1,6 +1,4 @@
-"""Find out what features know besides the diagnosis, and take a site's signature out of the scans."""
-
-from dataclasses import replace
+"""Find out what features know besides the diagnosis, and keep a model from leaning on the site."""
 
 import numpy as np
 import pandas as pd
@@ -10,8 +8,12 @@ from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fewscans.dementia.scans import Scans
+from fewscans.dementia.baselines import FeatureModel, ridge, voxels
+from fewscans.dementia.scans import Scans, join
+from fewscans.dementia.settings import Settings
 from fewscans.dementia.study import Fold
+
+SITE_INPUT = 100.0  # so large that the ridge hardly penalises its weight
 
 
 def linear_probe() -> Pipeline:
@@ -25,19 +27,13 @@ def probe_accuracy(features: np.ndarray, answers: pd.Series, people: pd.Series) 
     return balanced_accuracy_score(truth, cross_val_predict(linear_probe(), features, truth, groups=people, cv=folds))
 
 
-def remove_site_effects(fold: Fold) -> Fold:
-    """Subtract each site's mean map from the target's scans, as estimated on the training scans.
+def linear_within_sites(fold: Fold, settings: Settings) -> FeatureModel:
+    """The linear model, learning only from how classes differ within a site. That needs sites with several labels."""
+    scans = join(fold.train, fold.validation)
+    sites = SITE_INPUT * pd.get_dummies(scans.table["site"].fillna(""), dtype=np.float32).to_numpy()
+    model = ridge().fit(np.column_stack([voxels(scans), sites]), scans.labels)
 
-    The label is in the regression too, so the disease is not subtracted. That needs sites with more than one label.
-    """
-    sites, labels = (pd.get_dummies(fold.train.table[column], dtype=float) for column in ("site", "label"))
-    design = np.column_stack([sites - sites.mean(), labels])
-    effects = (np.linalg.pinv(design) @ fold.train.volumes().flatten(1).numpy())[: sites.shape[1]]
+    def at_no_site(new: Scans) -> np.ndarray:
+        return np.column_stack([voxels(new), np.full((len(new), sites.shape[1]), SITE_INPUT / sites.shape[1])])
 
-    def corrected(scans: Scans) -> Scans:
-        membership = pd.get_dummies(scans.table["site"], dtype=float).reindex(columns=sites.columns, fill_value=0)
-        cubes = scans.volumes()[:, 0].numpy()
-        cubes -= (membership.to_numpy() @ effects).reshape(cubes.shape)
-        return Scans.in_memory(scans.table, cubes)
-
-    return replace(fold, train=corrected(fold.train), validation=corrected(fold.validation), test=corrected(fold.test))
+    return FeatureModel(model, at_no_site, scans.classes, scans.people)
