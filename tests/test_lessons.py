@@ -43,7 +43,7 @@ def test_outputs_are_stored_and_a_worked_example_is_compared(lesson):
 def test_nbval_fails_when_a_worked_example_changes(tmp_path):
     notebook = nbformat.read(LESSONS[0], as_version=4)
     example = next(cell for cell in notebook.cells if "nbval-check-output" in cell.metadata.get("tags", []))
-    example.source = example.source.replace("66", "67")
+    example.source = example.source.replace("66", "33")
     nbformat.write(notebook, tmp_path / "changed.ipynb")
     command = [sys.executable, "-m", "pytest", "--nbval-lax", "--nbval-current-env", "changed.ipynb"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
