@@ -11,5 +11,6 @@ myst_heading_anchors = 3
 nb_render_markdown_format = "myst"
 autodoc_member_order = "bysource"
 html_theme = "sphinx_book_theme"
+html_theme_options = {"navbar_persistent": []}  # the sidebar has a search button already
 html_title = project
 html_extra_path = ["index.html"]
