@@ -145,6 +145,16 @@ def _run_locally(points: list[Point], workers: int) -> Iterator[str | None]:
         yield from pool.map(operator.call, points)
 
 
+def _problem_of(job: Any) -> str | None:
+    """What went wrong in a Slurm job that has left the queue, if anything."""
+    from submitit.core.utils import UncompletedJobError
+
+    if job.paths.result_pickle.exists():  # without it, `result` may wait for ever
+        with suppress(UncompletedJobError):
+            return job.result()
+    return f"The job ended without a result. See {job.paths.stderr}."
+
+
 def _run_on_slurm(points: list[Point], workers: int, slurm: Slurm, logs: Path) -> Iterator[str | None]:
     import submitit
 
@@ -162,10 +172,7 @@ def _run_on_slurm(points: list[Point], workers: int, slurm: Slurm, logs: Path) -
             time.sleep(POLL_S)
             queue = subprocess.run(["squeue", "--me", "--array", "--format=%i"], capture_output=True, text=True)
             queued = queued if queue.returncode else set(queue.stdout.split())
-        problem: str | None = f"The job ended without a result. See {job.paths.stderr}."
-        with suppress(submitit.core.utils.UncompletedJobError):
-            problem = job.result() if job.paths.result_pickle.exists() else problem
-        yield problem
+        yield _problem_of(job)
 
 
 def run_sweep(

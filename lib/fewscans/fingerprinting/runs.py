@@ -28,7 +28,7 @@ from fewscans.fingerprinting.series import (
 from fewscans.fingerprinting.settings import Settings, TimeAxis
 from fewscans.manifest import ManifestRow, Number, read_manifest, validate_rows
 from fewscans.progress import progress
-from fewscans.store import open_store
+from fewscans.store import Store, open_store
 from fewscans.tables import has_columns
 
 MIN_PEOPLE, MAX_RUNS = 4, 20_000
@@ -92,6 +92,11 @@ def select_runs(rows: pd.DataFrame, path: Path) -> pd.DataFrame:
     return rows
 
 
+def _extract_once(atlas: Atlas, image: Path, store: Store) -> np.ndarray:
+    key = stamp(image), stamp(atlas.path)
+    return store.fetch("series", key, lambda: {"series": torch.from_numpy(atlas.extract(image))})["series"].numpy()
+
+
 def _read_files(rows: pd.DataFrame, settings: Settings) -> list[np.ndarray]:
     """Each row's table. Series from images are cached, since an image takes seconds to read."""
     atlas = Atlas(settings.atlas) if rows["path"].map(is_image).any() else None
@@ -99,10 +104,7 @@ def _read_files(rows: pd.DataFrame, settings: Settings) -> list[np.ndarray]:
     for where, path in progress(zip(rows["where"], map(Path, rows["path"])), "Reading runs", len(rows)):
         try:
             if atlas and is_image(path.name):
-                key = stamp(path), stamp(atlas.path)
-                if not (stored := store.load("series", key)):
-                    stored = store.save("series", key, {"series": torch.from_numpy(atlas.extract(path))})
-                tables.append(stored["series"].numpy())
+                tables.append(_extract_once(atlas, path, store))
                 header_trs.add(round(header_tr_s(path), 3))
             else:
                 tables.append(read_series(path))
