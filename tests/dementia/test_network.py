@@ -35,7 +35,13 @@ def test_the_papers_encoder_has_the_published_size():
 
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize(
-    ("shape", "channels"), [((16,) * 3, (4, 8, 16)), ((13,) * 3, (3, 5, 5, 7, 9, 4)), ((15, 12, 18), (16, 8, 6, 20))]
+    ("shape", "channels"),
+    [
+        ((16,) * 3, (4, 8, 16)),
+        ((13,) * 3, (3, 5, 5, 7, 9, 4)),
+        ((15, 12, 18), (8, 8, 6, 6, 6)),
+        ((15, 12, 18), (16, 8, 6, 20)),
+    ],
 )
 def test_the_fast_encoder_equals_the_plain_one(shape, channels, training, monkeypatch):
     monkeypatch.setattr(fast, "_chunk_size", lambda *_: 2)  # the last chunk is short
